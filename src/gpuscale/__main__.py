@@ -1,0 +1,3 @@
+from gpuscale.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Typed Kubernetes objects, the configuration, and the snapshot that holds them."""

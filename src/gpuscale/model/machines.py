@@ -1,0 +1,35 @@
+"""What a provider reports of a group."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+FailureKind = Literal["stock-out", "quota", "throttled", "permission", "other"]
+
+
+@dataclass(frozen=True)
+class Machine:
+    provider_id: str
+    """As in its node's `spec.providerID`. A machine that has none yet gets a stand-in that is unique in its group."""
+    state: Literal["creating", "running", "deleting"] = "running"
+    created: float | None = None
+    """Seconds since 1970, where the provider says."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why a request for machines is not being filled, in the provider's own words."""
+
+    kind: FailureKind
+    message: str
+
+
+@dataclass(frozen=True)
+class GroupReport:
+    target: int
+    """How many machines the provider has been asked to keep. Those being deleted are not among them."""
+    machines: tuple[Machine, ...] = ()
+    """The machines that exist. A request that has no machine yet shows only in `target`."""
+    failure: Failure | None = None
+    """Set while part of `target` is unfilled for a known reason."""
+    rival: str = ""
+    """What else resizes this group, if the provider can tell."""

@@ -1,0 +1,56 @@
+"""Nodes, and the labels and taints on them that mean something to gpuscale."""
+
+import msgspec
+
+from gpuscale.model.meta import Condition, Object, Struct, Taint, find_condition
+from gpuscale.model.quantity import Quantity
+
+HOSTNAME = "kubernetes.io/hostname"
+ZONE = "topology.kubernetes.io/zone"
+INSTANCE_TYPE = "node.kubernetes.io/instance-type"
+GROUP_LABEL = "gpuscale.dev/group"
+
+HOLD_TAINT = "gpuscale.dev/hold"
+"""A new node registers with this to wait until the pods planned for it are nominated."""
+DRAIN_TAINT = "gpuscale.dev/draining"
+DEVICES_SEEN = "gpuscale.dev/devices-seen"
+"""An annotation that tells a driver upgrade from a failed boot, across restarts."""
+
+
+class NodeSpec(Struct, frozen=True):
+    taints: tuple[Taint, ...] = ()
+    unschedulable: bool = False
+    provider_id: str = msgspec.field(default="", name="providerID")
+
+
+class NodeInfo(Struct, frozen=True):
+    architecture: str = ""
+    os_image: str = ""
+    kernel_version: str = ""
+    kubelet_version: str = ""
+    container_runtime_version: str = ""
+
+
+class NodeStatus(Struct, frozen=True):
+    capacity: dict[str, Quantity] = {}
+    allocatable: dict[str, Quantity] = {}
+    conditions: tuple[Condition, ...] = ()
+    node_info: NodeInfo = NodeInfo()
+
+
+class Node(Object, frozen=True):
+    spec: NodeSpec = NodeSpec()
+    status: NodeStatus = NodeStatus()
+
+    @property
+    def allocatable(self) -> dict[str, Quantity]:
+        """The API server defaults allocatable to capacity."""
+        return self.status.allocatable or self.status.capacity
+
+    @property
+    def ready(self) -> bool:
+        condition = find_condition(self.status.conditions, "Ready")
+        return condition is not None and condition.status == "True"
+
+    def has_taint(self, key: str) -> bool:
+        return any(taint.key == key for taint in self.spec.taints)

@@ -1,0 +1,65 @@
+"""What other components say about the cluster."""
+
+from datetime import datetime
+
+from gpuscale.model.meta import Namespaced, Object, Struct, Taint, epoch
+
+
+class Subject(Struct, frozen=True):
+    kind: str = ""
+    namespace: str = ""
+    name: str = ""
+    uid: str = ""
+
+
+class Event(Namespaced, frozen=True):
+    involved_object: Subject = Subject()
+    reason: str = ""
+    message: str = ""
+    type: str = ""
+    last_timestamp: datetime | None = None
+    event_time: datetime | None = None
+
+    @property
+    def seen(self) -> float:
+        return epoch(self.last_timestamp or self.event_time or self.metadata.creation_timestamp)
+
+
+class GkeAccelerator(Struct, frozen=True):
+    accelerator_type: str = ""
+    accelerator_count: int | str = 0
+    gpu_driver_installation_config: dict[str, str] = {}
+
+
+class GkeNodeConfig(Struct, frozen=True):
+    machine_type: str = ""
+    labels: dict[str, str] = {}
+    taints: tuple[Taint, ...] = ()
+    accelerators: tuple[GkeAccelerator, ...] = ()
+
+
+class GkeAutoscaling(Struct, frozen=True):
+    enabled: bool = False
+    min_node_count: int = 0
+    total_min_node_count: int = 0
+
+
+GKE_DRA_LABEL = "cloud.google.com/gke-nvidia-gpu-dra-driver"
+_UPSTREAM_DRA_LABEL = "cloud.google.com/gke-gpu-dra-driver"
+
+
+class GkeNodePool(Object, frozen=True):
+    """One entry of `gcloud container node-pools list --format=json`."""
+
+    config: GkeNodeConfig = GkeNodeConfig()
+    autoscaling: GkeAutoscaling = GkeAutoscaling()
+    self_link: str = ""
+
+    @property
+    def cannot_wake_for_claims(self) -> bool:
+        """A GPU pool set up for DRA that may shrink to zero, and lacks the label that makes GKE predict its slices."""
+        labels, scaling = self.config.labels, self.autoscaling
+        uses_dra = labels.get("gke-no-default-nvidia-gpu-device-plugin") == "true"
+        labelled = "true" in (labels.get(GKE_DRA_LABEL), labels.get(_UPSTREAM_DRA_LABEL))
+        reaches_zero = scaling.enabled and not scaling.min_node_count and not scaling.total_min_node_count
+        return uses_dra and reaches_zero and not labelled

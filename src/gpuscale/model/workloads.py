@@ -1,0 +1,137 @@
+"""The controllers that make pods, and the groups that bind pods into gangs."""
+
+from gpuscale.model.meta import Condition, LabelSelector, Namespaced, Struct
+from gpuscale.model.pods import PodClaim, PodClaimStatus, PodTemplate, VolumeClaimTemplate
+
+
+class RollingUpdate(Struct, frozen=True):
+    max_unavailable: int | str = "25%"
+
+
+class Strategy(Struct, frozen=True):
+    type: str = "RollingUpdate"
+    rolling_update: RollingUpdate = RollingUpdate()
+
+
+class WorkloadSpec(Struct, frozen=True):
+    template: PodTemplate = PodTemplate()
+    selector: LabelSelector | None = None
+    replicas: int = 1
+    parallelism: int = 1
+    completions: int | None = None
+    suspend: bool = False
+    strategy: Strategy = Strategy()
+    volume_claim_templates: tuple[VolumeClaimTemplate, ...] = ()
+
+
+class WorkloadStatus(Struct, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+    succeeded: int = 0
+
+
+class Workload(Namespaced, frozen=True):
+    spec: WorkloadSpec = WorkloadSpec()
+    status: WorkloadStatus = WorkloadStatus()
+
+    @property
+    def wanted(self) -> int:
+        """How many pods it keeps running."""
+        return self.spec.replicas
+
+
+class Deployment(Workload, frozen=True):
+    pass
+
+
+class ReplicaSet(Workload, frozen=True):
+    pass
+
+
+class StatefulSet(Workload, frozen=True):
+    pass
+
+
+class DaemonSet(Workload, frozen=True):
+    pass
+
+
+class Job(Workload, frozen=True):
+    @property
+    def wanted(self) -> int:
+        if any(c.type in ("Complete", "Failed") and c.status == "True" for c in self.status.conditions):
+            return 0
+        if self.spec.completions is None:
+            return 0 if self.status.succeeded else self.spec.parallelism
+        return max(0, min(self.spec.parallelism, self.spec.completions - self.status.succeeded))
+
+
+class GangSize(Struct, frozen=True):
+    min_count: int = 1
+
+
+class GangPolicy(Struct, frozen=True):
+    gang: GangSize | None = None
+
+
+class TopologyKey(Struct, frozen=True):
+    key: str = ""
+
+
+class GroupConstraints(Struct, frozen=True):
+    topology: tuple[TopologyKey, ...] = ()
+
+
+class PodGroupSpec(Struct, frozen=True):
+    """The fields of all three kinds that are called PodGroup."""
+
+    min_member: int = 0
+    queue: str = ""
+    scheduling_policy: GangPolicy = GangPolicy()
+    scheduling_constraints: GroupConstraints = GroupConstraints()
+    resource_claims: tuple[PodClaim, ...] = ()
+    parent_composite_pod_group_name: str = ""
+
+
+class PodGroupStatus(Struct, frozen=True):
+    phase: str = ""
+    conditions: tuple[Condition, ...] = ()
+    resource_claim_statuses: tuple[PodClaimStatus, ...] = ()
+
+
+class PodGroup(Namespaced, frozen=True):
+    spec: PodGroupSpec = PodGroupSpec()
+    status: PodGroupStatus = PodGroupStatus()
+
+
+class CoschedulingGroup(PodGroup, frozen=True):
+    pass
+
+
+class VolcanoGroup(PodGroup, frozen=True):
+    pass
+
+
+class EmbeddedGroup(Struct, frozen=True):
+    name: str = ""
+    policy: GangPolicy = GangPolicy()
+
+
+class GangWorkloadSpec(Struct, frozen=True):
+    pod_groups: tuple[EmbeddedGroup, ...] = ()
+
+
+class GangWorkload(Namespaced, frozen=True):
+    """Kubernetes 1.35 keeps its pod groups inside a Workload."""
+
+    spec: GangWorkloadSpec = GangWorkloadSpec()
+
+
+class QueuedSpec(Struct, frozen=True):
+    queue_name: str = ""
+
+
+class QueuedWorkload(Namespaced, frozen=True):
+    """Kueue's Workload."""
+
+    spec: QueuedSpec = QueuedSpec()
+    status: WorkloadStatus = WorkloadStatus()

@@ -1,0 +1,1 @@
+"""A model of kube-scheduler: its filters, the DRA allocator, and trial placements."""

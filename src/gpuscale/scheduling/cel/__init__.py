@@ -1,0 +1,1 @@
+"""Device selectors: CEL with the libraries and error behaviour of Kubernetes."""

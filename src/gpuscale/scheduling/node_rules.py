@@ -1,0 +1,61 @@
+"""The filters that depend only on a node's labels and taints."""
+
+from gpuscale.model.meta import NodeSelector, Taint, equalities, first_untolerated
+from gpuscale.model.pods import PodSpec
+from gpuscale.scheduling.host import Host
+from gpuscale.scheduling.refusal import Refusal
+
+_CORDON = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
+_REMEMBERED = 100_000
+
+VolumeReach = tuple[tuple[str, NodeSelector], ...]
+"""For each volume that cannot go everywhere: its claim's name and the nodes it can go to."""
+
+
+class NodeRules:
+    """Shared by pods with equal tolerations, selectors and volume reach. Nodes that look alike are judged once."""
+
+    def __init__(self, spec: PodSpec, volumes: VolumeReach = ()) -> None:
+        self.tolerations = spec.tolerations
+        self._wanted = equalities(spec.node_selector or {})
+        self._required = spec.required_nodes
+        self._volumes = volumes
+        selectors = [*(selector for _, selector in volumes), *([self._required] if self._required else [])]
+        terms = [term for selector in selectors for term in selector.node_selector_terms]
+        self._keys = tuple({r.key for r in (*self._wanted, *(r for term in terms for r in term.match_expressions))})
+        self._reads_name = any(term.match_fields for term in terms)
+        self._verdicts: dict[object, tuple[Refusal, ...]] = {}
+
+    def refusals(self, host: Host) -> tuple[Refusal, ...]:
+        key: object = host.barrier
+        if self._keys or self._reads_name:
+            key = key, self._reads_name and host.name, *map(host.labels.get, self._keys)
+        verdict = self._verdicts.get(key)
+        if verdict is None:
+            if len(self._verdicts) > _REMEMBERED:
+                self._verdicts.clear()
+            verdict = self._verdicts[key] = self._judge(host)
+        return verdict
+
+    def selects(self, host: Host) -> bool:
+        return not any(refusal.cause == "node-selector" for refusal in self.refusals(host))
+
+    def tolerates(self, host: Host) -> bool:
+        return first_untolerated(host.taints, self.tolerations) is None
+
+    def _judge(self, host: Host) -> tuple[Refusal, ...]:
+        refusals = []
+        cordoned = host.node.spec.unschedulable and first_untolerated([_CORDON], self.tolerations)
+        if cordoned:
+            refusals.append(Refusal("cordoned"))
+        if taint := first_untolerated((t for t in host.taints if not (cordoned and t == _CORDON)), self.tolerations):
+            refusals.append(Refusal("untolerated-taint", taint=taint))
+        if unmet := next((wanted for wanted in self._wanted if not wanted.matches(host.labels)), None):
+            refusals.append(Refusal("node-selector", str(unmet)))
+        elif self._required and not self._required.matches(host.name, host.labels):
+            refusals.append(Refusal("node-selector", str(self._required)))
+        for claim, reach in self._volumes:
+            if not reach.matches(host.name, host.labels):
+                refusals.append(Refusal("volume-zone", f"its volume {claim} needs a node with {reach}"))
+                break
+        return tuple(refusals)

@@ -1,0 +1,101 @@
+"""The pods that an affinity term or a spread constraint is about."""
+
+from collections.abc import Iterator
+from typing import Generic, NamedTuple, TypeVar
+
+from gpuscale.model.meta import Labels, LabelSelector, Requirement
+from gpuscale.model.pods import Pod, PodAffinityTerm, SpreadConstraint
+from gpuscale.model.policies import Namespace
+from gpuscale.model.snapshot import Snapshot
+
+T = TypeVar("T")
+
+
+class Peers(NamedTuple):
+    requirements: tuple[Requirement, ...] | None
+    """None matches no pod."""
+    namespaces: frozenset[str]
+    namespace_requirements: tuple[Requirement, ...] | None = None
+    living_only: bool = False
+
+    def matches(self, pod: Pod, snapshot: Snapshot) -> bool:
+        meta = pod.metadata
+        if self.requirements is None or (self.living_only and meta.deletion_timestamp):
+            return False
+        for requirement in self.requirements:
+            if not requirement.matches(meta.labels):
+                return False
+        if pod.namespace in self.namespaces:
+            return True
+        if self.namespace_requirements is None:
+            return False
+        namespace = snapshot.get(Namespace, pod.namespace)
+        labels = {"kubernetes.io/metadata.name": pod.namespace, **(namespace.metadata.labels if namespace else {})}
+        return all(requirement.matches(labels) for requirement in self.namespace_requirements)
+
+    @property
+    def anchor(self) -> Requirement | None:
+        """A requirement by whose values the pods can be looked up."""
+        return next((r for r in self.requirements or () if r.operator == "In"), None)
+
+
+class Term(NamedTuple):
+    peers: Peers
+    topology_key: str
+
+
+def _requirements(
+    selector: LabelSelector | None, labels: Labels, same: tuple[str, ...], other: tuple[str, ...] = ()
+) -> tuple[Requirement, ...] | None:
+    """The API server merges `matchLabelKeys` into the selector; a manifest has not been through that."""
+    if selector is None:
+        return None
+    merged = [
+        Requirement(k, op, (labels[k],)) for op, keys in (("In", same), ("NotIn", other)) for k in keys if k in labels
+    ]
+    return tuple(dict.fromkeys((*selector.requirements(), *merged)))
+
+
+def _term(term: PodAffinityTerm, pod: Pod) -> Term:
+    requirements = _requirements(
+        term.label_selector, pod.metadata.labels, term.match_label_keys, term.mismatch_label_keys
+    )
+    by_label = None if term.namespace_selector is None else term.namespace_selector.requirements()
+    namespaces = term.namespaces if term.namespaces or by_label is not None else (pod.namespace,)
+    return Term(Peers(requirements, frozenset(namespaces), by_label), term.topology_key)
+
+
+def affinity_terms(pod: Pod) -> tuple[Term, ...]:
+    affinity = pod.spec.affinity and pod.spec.affinity.pod_affinity
+    return tuple(_term(term, pod) for term in affinity.required) if affinity else ()
+
+
+def anti_affinity_terms(pod: Pod) -> tuple[Term, ...]:
+    affinity = pod.spec.affinity and pod.spec.affinity.pod_anti_affinity
+    return tuple(_term(term, pod) for term in affinity.required) if affinity else ()
+
+
+def spread_peers(constraint: SpreadConstraint, pod: Pod) -> Peers:
+    requirements = _requirements(constraint.label_selector, pod.metadata.labels, constraint.match_label_keys)
+    return Peers(requirements, frozenset([pod.namespace]), living_only=True)
+
+
+class PeerIndex(Generic[T]):
+    """Finds the entries whose peers may include a pod, without trying them all."""
+
+    def __init__(self) -> None:
+        self._anchored: dict[str, dict[str, list[T]]] = {}
+        self._loose: list[T] = []
+
+    def add(self, peers: Peers, entry: T) -> None:
+        if anchor := peers.anchor:
+            for value in set(anchor.values):
+                self._anchored.setdefault(anchor.key, {}).setdefault(value, []).append(entry)
+        elif peers.requirements is not None:
+            self._loose.append(entry)
+
+    def candidates(self, labels: Labels) -> Iterator[T]:
+        yield from self._loose
+        for key, by_value in self._anchored.items():
+            if key in labels:
+                yield from by_value.get(labels[key], ())

@@ -1,0 +1,165 @@
+"""Where a pod's volumes let it run."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gpuscale.model.meta import NodeSelector, NodeSelectorTerm, ObjectMeta, Requirement, node_named
+from gpuscale.model.pods import Pod, VolumeClaimSpec
+from gpuscale.model.snapshot import Snapshot
+from gpuscale.model.storage import CSIDriver, CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
+from gpuscale.scheduling.host import Host
+from gpuscale.scheduling.node_rules import VolumeReach
+from gpuscale.scheduling.refusal import UNKNOWN, Refusal
+
+_UNBOUND = "volume-unbound"
+_ZONE_LABELS = (
+    "topology.kubernetes.io/zone",
+    "topology.kubernetes.io/region",
+    "failure-domain.beta.kubernetes.io/zone",
+    "failure-domain.beta.kubernetes.io/region",
+)
+_NO_ZONE = NodeSelectorTerm(tuple(Requirement(key, "DoesNotExist") for key in _ZONE_LABELS))
+
+
+class VolumeNeeds(NamedTuple):
+    reach: VolumeReach = ()
+    attachments: tuple[tuple[str, int], ...] = ()
+    """How many volumes of each CSI driver it attaches."""
+    refusal: Refusal | None = None
+
+
+NO_VOLUMES = VolumeNeeds()
+
+
+class _UnusableError(Exception):
+    def __init__(self, cause: str, reason: str) -> None:
+        self.refusal = Refusal(cause, reason)
+
+
+def volume_needs(pod: Pod, snapshot: Snapshot, *, afresh: bool) -> VolumeNeeds:
+    """`afresh` is for the replacement of an evicted pod, whose ephemeral volumes are made anew."""
+    reach: list[tuple[str, NodeSelector]] = []
+    drivers: Counter[str] = Counter()
+    try:
+        for claim in _claims(pod, snapshot, afresh):
+            if claim.metadata.deletion_timestamp:
+                raise _UnusableError(_UNBOUND, f"PersistentVolumeClaim {claim.name} is being deleted")
+            if "ReadWriteOncePod" in claim.spec.access_modes and not afresh:
+                _check_sole_use(pod, claim, snapshot)
+            driver, selectors = (_bound if claim.spec.volume_name else _unbound)(claim, snapshot)
+            reach += ((claim.name, selector) for selector in selectors)
+            drivers[driver] += 1
+    except _UnusableError as error:
+        return VolumeNeeds(refusal=error.refusal)
+    return VolumeNeeds(tuple(reach), tuple(sorted(item for item in drivers.items() if item[0])))
+
+
+def attachments_left(host: Host, snapshot: Snapshot) -> dict[str, int]:
+    if host.attachments_left is None:
+        node = snapshot.get(CSINode, host.name)
+        drivers = node.spec.drivers if node else ()
+        left = {driver.name: driver.allocatable.count for driver in drivers if driver.allocatable.count is not None}
+        bound = (pod for pod in host.pods if pod.spec.node_name == host.name) if left else ()
+        for key in {f"{pod.namespace}/{name}" for pod in bound for name, _ in _claim_names(pod)}:
+            claim = snapshot.get(PersistentVolumeClaim, key)
+            volume = snapshot.get(PersistentVolume, claim.spec.volume_name) if claim else None
+            if volume and volume.spec.csi and volume.spec.csi.driver in left:
+                left[volume.spec.csi.driver] -= 1
+        host.attachments_left = left
+    return host.attachments_left
+
+
+def _claim_names(pod: Pod) -> Iterator[tuple[str, VolumeClaimSpec | None]]:
+    for volume in pod.spec.volumes:
+        if volume.persistent_volume_claim:
+            yield volume.persistent_volume_claim.claim_name, None
+        elif volume.ephemeral:
+            yield f"{pod.name}-{volume.name}", volume.ephemeral.volume_claim_template.spec
+
+
+def _claims(pod: Pod, snapshot: Snapshot, afresh: bool) -> Iterator[PersistentVolumeClaim]:
+    for name, template in _claim_names(pod):
+        claim = snapshot.get(PersistentVolumeClaim, f"{pod.namespace}/{name}")
+        if template is not None and (claim is None or afresh):
+            claim = PersistentVolumeClaim(ObjectMeta(name, pod.namespace), template)
+        if claim is None:
+            raise _absent(snapshot, PersistentVolumeClaim, name)
+        yield claim
+
+
+def _absent(snapshot: Snapshot, struct: type, name: str) -> _UnusableError:
+    if struct in snapshot.unknown:
+        return _UnusableError(UNKNOWN, f"{struct.__name__} {name} cannot be read: {snapshot.unknown[struct]}")
+    return _UnusableError(_UNBOUND, f"{struct.__name__} {name} does not exist")
+
+
+def _check_sole_use(pod: Pod, claim: PersistentVolumeClaim, snapshot: Snapshot) -> None:
+    for other in snapshot.all(Pod).values():
+        running = other.spec.volumes and other.spec.node_name and not other.finished and other.key != pod.key
+        if running and other.namespace == pod.namespace and any(claim.name == name for name, _ in _claim_names(other)):
+            raise _UnusableError("volume-in-use", f"its ReadWriteOncePod volume {claim.name} is in use by {other.name}")
+
+
+def _bound(claim: PersistentVolumeClaim, snapshot: Snapshot) -> tuple[str, list[NodeSelector]]:
+    volume = snapshot.get(PersistentVolume, claim.spec.volume_name)
+    if volume is None:
+        raise _absent(snapshot, PersistentVolume, claim.spec.volume_name)
+    selectors = [volume.spec.node_affinity.required] if volume.spec.node_affinity.required else []
+    for key in _ZONE_LABELS:
+        if zones := volume.metadata.labels.get(key):
+            keys = dict.fromkeys((key, key.replace("failure-domain.beta", "topology")))
+            terms = (NodeSelectorTerm((Requirement(each, "In", tuple(zones.split("__"))),)) for each in keys)
+            selectors.append(NodeSelector((*terms, _NO_ZONE)))
+    return volume.spec.csi.driver if volume.spec.csi else "", selectors
+
+
+def _unbound(claim: PersistentVolumeClaim, snapshot: Snapshot) -> tuple[str, list[NodeSelector]]:
+    storage = _class_of(claim, snapshot)
+    if storage is None or storage.volume_binding_mode != "WaitForFirstConsumer":
+        if storage is not None and not claim.metadata.creation_timestamp:
+            return storage.provisioner, []  # not applied yet; its provisioner will bind it first
+        raise _UnusableError(_UNBOUND, f"PersistentVolumeClaim {claim.name} is not bound to a volume yet")
+    if chosen := claim.metadata.annotations.get("volume.kubernetes.io/selected-node"):
+        return storage.provisioner, [node_named(chosen)]
+    driver = snapshot.get(CSIDriver, storage.provisioner)
+    if driver and (driver.spec.storage_capacity or driver.spec.prevent_pod_scheduling_if_missing):
+        feature = "storageCapacity" if driver.spec.storage_capacity else "preventPodSchedulingIfMissing"
+        raise _UnusableError(UNKNOWN, f"CSIDriver {driver.name} sets {feature}, which gpuscale does not model")
+    reaches = [volume.spec.node_affinity.required for volume in _available(claim, storage, snapshot)]
+    if storage.provisioner != "kubernetes.io/no-provisioner":
+        allowed = tuple(
+            NodeSelectorTerm(tuple(Requirement(r.key, "In", r.values) for r in term.match_label_expressions))
+            for term in storage.allowed_topologies
+        )
+        reaches.append(NodeSelector(allowed) if allowed else None)
+    if not reaches:
+        raise _UnusableError(_UNBOUND, f"no free PersistentVolume of class {storage.name} suits {claim.name}")
+    if None in reaches:
+        return storage.provisioner, []
+    return storage.provisioner, [NodeSelector(tuple(t for r in reaches if r for t in r.node_selector_terms))]
+
+
+def _class_of(claim: PersistentVolumeClaim, snapshot: Snapshot) -> StorageClass | None:
+    name = claim.spec.storage_class_name
+    if name is None:
+        marker = "storageclass.kubernetes.io/is-default-class"
+        defaults = (c for c in snapshot.all(StorageClass).values() if c.metadata.annotations.get(marker) == "true")
+        return max(defaults, key=lambda c: c.metadata.created, default=None)
+    if name and name not in snapshot.all(StorageClass):
+        raise _absent(snapshot, StorageClass, name)
+    return snapshot.get(StorageClass, name)
+
+
+def _available(claim: PersistentVolumeClaim, storage: StorageClass, snapshot: Snapshot) -> Iterator[PersistentVolume]:
+    wanted = claim.spec.resources.requests.get("storage") if claim.spec.resources else None
+    for volume in snapshot.all(PersistentVolume).values():
+        spec, size = volume.spec, volume.spec.capacity.get("storage")
+        if (
+            spec.storage_class_name == storage.name
+            and (spec.claim_ref is None or f"{spec.claim_ref.namespace}/{spec.claim_ref.name}" == claim.key)
+            and set(claim.spec.access_modes) <= set(spec.access_modes)
+            and (wanted is None or (size is not None and size.nano >= wanted.nano))
+            and (claim.spec.selector is None or claim.spec.selector.matches(volume.metadata.labels))
+        ):
+            yield volume

@@ -1,0 +1,111 @@
+"""Looks up the GPU models and instance types of catalog.toml."""
+
+import re
+from functools import cache
+from typing import Any, NamedTuple
+
+from gpuscale.model.quantity import Quantity
+
+
+class MigProfile(NamedTuple):
+    name: str
+    id: int
+    slices: int
+    starts: list[int]
+    most: int
+    mebibytes: int
+    multiprocessors: int
+    copy_engines: int
+    decoders: int
+    jpeg_engines: int
+    ofa_engines: int
+
+
+class GpuModel(NamedTuple):
+    name: str
+    vendor: str
+    product: str
+    architecture: str
+    compute: str
+    memory: Quantity
+    gke: str
+    profiles: tuple[MigProfile, ...]
+
+    def profile(self, name: str) -> MigProfile | None:
+        """Resource names and labels write `+me` as `.me`."""
+        return next((p for p in self.profiles if p.name.replace("+", ".") == name.replace("+", ".")), None)
+
+
+class InstanceType(NamedTuple):
+    cloud: str
+    model: str
+    gpus: int
+    cpus: int
+    gibibytes: int
+    architecture: str = "amd64"
+
+    def allocatable(self) -> dict[str, Quantity]:
+        """An estimate on the low side: GKE's reservations, the largest of the three clouds', on 97% of the memory."""
+        cpu = _tiered(self.cpus, ((1, 0.06), (1, 0.01), (2, 0.005), (1e9, 0.0025)))
+        memory = _tiered(self.gibibytes, ((4, 0.25), (4, 0.2), (8, 0.1), (112, 0.06), (1e9, 0.02)))
+        return {
+            "cpu": Quantity(f"{round((self.cpus - cpu) * 1000)}m"),
+            "memory": Quantity(f"{int((self.gibibytes * 0.97 - memory) * 1024) - 100}Mi"),
+        }
+
+
+def _tiered(amount: float, tiers: tuple[tuple[float, float], ...]) -> float:
+    total = 0.0
+    for width, rate in tiers:
+        total += min(amount, width) * rate
+        amount -= min(amount, width)
+    return total
+
+
+@cache
+def _data() -> dict[str, Any]:
+    import pkgutil
+    import tomllib
+
+    return tomllib.loads((pkgutil.get_data(__name__, "catalog.toml") or b"").decode())
+
+
+def _folded(name: str) -> str:
+    return re.sub(r"^nvidia|[^a-z0-9]", "", name.lower())
+
+
+@cache
+def _models() -> dict[str, GpuModel]:
+    models: dict[str, GpuModel] = {}
+    for name, row in _data()["models"].items():
+        model = GpuModel(
+            name,
+            row.get("vendor", "nvidia"),
+            row["product"],
+            row.get("architecture", ""),
+            row.get("compute", ""),
+            Quantity(row["memory"]),
+            row.get("gke", ""),
+            tuple(MigProfile(*profile) for profile in _data()["mig"].get(row.get("mig"), ())),
+        )
+        models |= {
+            _folded(alias): model for alias in (name, model.product, model.gke, *row.get("aliases", ())) if alias
+        }
+    return models
+
+
+def find_model(name: str) -> GpuModel | None:
+    """By its short name, product name, feature-discovery label or GKE accelerator name."""
+    return _models().get(_folded(re.sub(r"(-MIG-.*|-SHARED)$", "", name))) if name else None
+
+
+def model_names() -> list[str]:
+    return list(_data()["models"])
+
+
+def find_instance_type(name: str) -> InstanceType | None:
+    if name:
+        for cloud, types in _data()["instances"].items():
+            if name in types:
+                return InstanceType(cloud, *types[name])
+    return None

@@ -1,0 +1,84 @@
+"""A pool's full devices: each is a device that consumes no counters, or one counter set."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from gpuscale.hardware.device_rules import Ruling, rule_on
+from gpuscale.model.config import DeviceRule
+from gpuscale.model.dra import Device
+from gpuscale.scheduling.layout import Layout, Ledger, places
+
+# Static partitions name their parent; a GPU that is also offered for passthrough appears twice at one address.
+_IDENTITIES = ("parentUUID", "parentPciAddr", "resource.kubernetes.io/pciBusID", "uuid")
+
+
+class FullDevice(NamedTuple):
+    counter_set: str
+    """Empty for a plain device."""
+    members: int
+    """The devices that are, or draw on, this one. The first describes it."""
+    sample: Device
+    physical: str
+    """Equal for the full devices of one piece of hardware."""
+    ruling: Ruling
+
+    def share_in_use(self, layout: Layout, ledger: Ledger) -> float:
+        if not ledger.busy & self.members:
+            return 0.0
+        if self.counter_set:
+            total = counter_families(layout.counters[self.counter_set].items())
+            left = counter_families(layout.counters_left(self.counter_set, ledger.busy).items())
+            return min(1.0, max((1 - left[name] / whole for name, whole in total.items() if whole > 0), default=1.0))
+        used = ledger.shared(self.members.bit_length() - 1)
+        amounts = zip(used, self.sample.capacity.values(), strict=False)
+        shares = [amount / capacity.value.nano for amount, capacity in amounts if capacity.value.nano > 0]
+        return 1.0 if ledger.taken & self.members else min(1.0, max(shares, default=1.0))
+
+
+def counter_families(counters: Iterable[tuple[str, int]]) -> dict[str, int]:
+    """Counters whose names differ only in a trailing number, added up."""
+    families: dict[str, int] = {}
+    for name, amount in counters:
+        family = name.rstrip("0123456789")
+        families[family] = families.get(family, 0) + amount
+    return families
+
+
+def full_devices(layout: Layout, among: int, rules: Sequence[DeviceRule]) -> list[FullDevice]:
+    rulings = {place: rule_on(rules, layout.driver, layout.devices[place]) for place in places(among)}
+    found = []
+    for place, ruling in rulings.items():
+        device = layout.devices[place]
+        if not device.consumes_counters:
+            found.append(FullDevice("", 1 << place, device, ruling.physical_id or _identity(layout, device), ruling))
+    for name, consumers in layout.consumers.items():
+        members = sorted(places(consumers & among), key=lambda place: _wholeness(layout.devices[place]))
+        if members:
+            fields = zip(*(rulings[place] for place in members), strict=True)
+            ruling = Ruling(*(next((value for value in values if value is not None), None) for values in fields))
+            found.append(FullDevice(name, consumers, layout.devices[members[0]], ruling.physical_id or name, ruling))
+    return found
+
+
+def _wholeness(device: Device) -> tuple[int, int]:
+    """Sorts first the device that is most nearly one whole counter set."""
+    return len(device.consumes_counters), -sum(c.value.nano for c in device.consumes_counters[0].counters.values())
+
+
+def _identity(layout: Layout, device: Device) -> str:
+    for name in _IDENTITIES:
+        attribute = device.attributes.get(name) or device.attributes.get(f"{layout.driver}/{name}")
+        if attribute and attribute.string:
+            return attribute.string
+    return re.sub(r"-mig-.*", "", device.name)
+
+
+def charges_of(devices: Iterable[FullDevice]) -> dict[str, int]:
+    """What the rules charge against named limits, in billionths: once for each full device or `physicalID`."""
+    charged = {device.ruling.physical_id or i: device for i, device in enumerate(devices) if device.ruling.consumes}
+    total: dict[str, int] = {}
+    for device in charged.values():
+        for name, amount in (device.ruling.consumes or {}).items():
+            total[name] = total.get(name, 0) + amount.nano
+    return total

@@ -1,0 +1,91 @@
+"""What a group's healthy nodes show of the next one."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from gpuscale.model.config import NodeTemplate
+from gpuscale.model.dra import Attribute, Device, SliceContents
+from gpuscale.model.meta import Taint
+from gpuscale.model.nodes import DRAIN_TAINT, HOLD_TAINT, INSTANCE_TYPE
+from gpuscale.scheduling.host import Host
+
+_STARTUP_TAINTS = (
+    HOLD_TAINT,
+    "startup-taint.cluster-autoscaler.kubernetes.io/",
+    "ignore-taint.cluster-autoscaler.kubernetes.io/",
+    "node.kubernetes.io/not-ready",
+    "node.kubernetes.io/network-unavailable",
+    "node.cloudprovider.kubernetes.io/uninitialized",
+    "node.cluster.x-k8s.io/uninitialized",
+    "node.cilium.io/agent-not-ready",
+    "ebs.csi.aws.com/agent-not-ready",
+    "efs.csi.aws.com/agent-not-ready",
+)
+_PASSING_TAINTS = (
+    DRAIN_TAINT,
+    "node.kubernetes.io/",
+    "node.cloudprovider.kubernetes.io/",
+    "status-taint.cluster-autoscaler.kubernetes.io/",
+    "cloud.google.com/impending-node-termination",
+    "karpenter.sh/disrupted",
+    "ToBeDeletedByClusterAutoscaler",
+    "DeletionCandidateOfClusterAutoscaler",
+    "NodeWithImpairedVolumes",
+)
+_OWN_LABELS = re.compile(
+    r"kubernetes\.io/hostname|nvidia\.com/(gpu\.clique|gfd\.timestamp|gpu-driver-upgrade-state)"
+    r"|resource\.nvidia\.com/computeDomain|.*/(instance-id|physical-host)"
+)
+_OWN_ATTRIBUTES = re.compile(r"(?i)(.*/)?(.*uuid|serial.*|mac|ipv[46])")
+
+
+def is_startup_taint(taint: Taint, declared: Sequence[str]) -> bool:
+    return taint.key.startswith(_STARTUP_TAINTS) or taint.key in declared
+
+
+def learn(hosts: Sequence[Host], startup_taints: Sequence[str] = (), own_labels: Iterable[str] = ()) -> NodeTemplate:
+    """Values come from the first host. A label or taint that another lacks was put on by hand, and is left out."""
+    first = hosts[0]
+    keys = set.intersection(*(set(host.labels) for host in hosts)) - set(own_labels)
+    taints = (
+        taint
+        for taint in first.taints
+        if all(taint in host.taints for host in hosts)
+        and not (is_startup_taint(taint, startup_taints) or taint.key.startswith(_PASSING_TAINTS))
+    )
+    capacity = first.node.status.capacity
+    stand_ins: dict[str, str] = {}
+    return NodeTemplate(
+        instance_type=first.labels.get(INSTANCE_TYPE, ""),
+        # Capacity, for devices: a new node will not have this one's faults.
+        allocatable={
+            name: capacity.get(name, amount) if "/" in name else amount
+            for name, amount in first.node.allocatable.items()
+            if amount.nano > 0
+        },
+        labels={
+            k: v for k, v in first.labels.items() if k in keys and v != first.name and not _OWN_LABELS.fullmatch(k)
+        },
+        taints=tuple(taints),
+        resource_slices=tuple(
+            SliceContents(
+                spec.driver, tuple(_as_new(device, stand_ins) for device in spec.devices), spec.shared_counters
+            )
+            for view in first.views
+            if view.pool.node_name and not view.pool.problem
+            for spec in view.pool.slices
+        ),
+    )
+
+
+def _as_new(device: Device, stand_ins: dict[str, str]) -> Device:
+    """Without health taints, and with stand-ins for identifiers: equal ones stay equal, but no selector names them."""
+    attributes = {
+        name: Attribute(string=stand_ins.setdefault(value.string, f"id-of-a-new-node-{len(stand_ins)}"))
+        if value.string and _OWN_ATTRIBUTES.fullmatch(name)
+        else value
+        for name, value in device.attributes.items()
+    }
+    return replace(device, attributes=attributes, taints=())

@@ -1,0 +1,1 @@
+"""What to add and what to remove."""

@@ -1,0 +1,231 @@
+"""Which groups grow, by how much, and for which pods."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from gpuscale.model.nodes import HOSTNAME
+from gpuscale.model.pods import Pod
+from gpuscale.model.wording import counted
+from gpuscale.planning.arrivals import match_promises, promised_seats, stand_up
+from gpuscale.planning.batches import Batch, batch_up, seats_of
+from gpuscale.planning.cart import Cart
+from gpuscale.planning.gangs import Gang, gang_of, held_back, members_on_nodes
+from gpuscale.planning.headroom import headroom_name, headroom_pods
+from gpuscale.planning.limits import Limits
+from gpuscale.planning.minimums import grow_to_limit_minimums, grow_to_min_sizes
+from gpuscale.planning.offers import Offer
+from gpuscale.planning.result import NewNode, Obstacle, ScaleUp, Waiting
+from gpuscale.planning.serving import Server, is_real
+from gpuscale.planning.state import Promise, State
+from gpuscale.planning.survey import Survey
+from gpuscale.planning.waiting import explain_wait
+from gpuscale.scheduling.cluster import Cluster
+from gpuscale.scheduling.host import Host
+
+NO_SCALE_UP = "gpuscale.dev/scale-up"
+"""A pod annotated with "false" brings no node."""
+
+
+class ScaleUpPlanner:
+    """Leaves its nodes and placements in the cluster's trial, for scale-down to work around."""
+
+    def __init__(self, cluster: Cluster, survey: Survey, limits: Limits, state: State, now: float) -> None:
+        self._cluster = cluster
+        self._survey = survey
+        self.waiting: list[Waiting] = []
+        self.notes: list[str] = []
+        self.broken_gangs: set[str] = set()
+        self._batches: list[Batch] = []
+        self._gang_names: dict[str, str] = {}
+        self._pending = sorted(
+            (pod for pod in cluster.snapshot.pending_pods() if not pod.belongs_to_node),
+            key=lambda pod: (pod.metadata.created, pod.key),
+        )
+        offers = [Offer(view, limits.unit_charge(view), survey.policy, now) for view in survey.groups.values()]
+        choosy = [pod for pod in self._pending if pod.spec.node_selector or pod.spec.affinity]
+        for offer in offers if choosy else ():
+            offer.assume_labels_for(choosy)
+        self.cart = Cart(cluster, offers, limits, survey.policy.max_nodes_per_step)
+        self.arriving = {host: offer.name for offer in offers for host in stand_up(cluster, offer)}
+        self._matched = match_promises(state.promises, self.arriving, cluster)
+        promised = promised_seats(self._matched, self._pending, cluster)
+        self.server = Server(self.cart, survey, self.arriving, promised)
+
+    def run(self) -> None:
+        snapshot, cutoff = self._cluster.snapshot, self._survey.policy.expendable_pods_priority_cutoff
+        loose: list[Pod] = []
+        expendable: list[Pod] = []
+        gangs: dict[Gang, list[Pod]] = {}
+        for pod in self._pending:
+            if reason := held_back(pod, snapshot):
+                self._wait([pod], "scheduling-gated", reason)
+            elif pod.priority < cutoff or pod.metadata.annotations.get(NO_SCALE_UP) == "false":
+                expendable.append(pod)
+            elif gang := gang_of(pod, snapshot):
+                gangs.setdefault(gang, []).append(pod)
+                self._gang_names[pod.key] = gang.name
+            else:
+                loose.append(pod)
+        self.notes += grow_to_min_sizes(self.cart)
+        self._serve(loose, gangs)
+        self._report_waiting()
+        for batch in batch_up(self._cluster, expendable):
+            self.server.ready.seat(batch)
+            priority = batch.pods[0].priority
+            reason = f"its priority, {priority}, is under the cutoff of {cutoff}"
+            self._wait(
+                batch.unseated, "expendable", reason if priority < cutoff else f"it is annotated {NO_SCALE_UP}=false"
+            )
+            self._batches.append(batch)
+
+    def _serve(self, loose: list[Pod], gangs: dict[Gang, list[Pod]]) -> None:
+        """All together packs best. Where that leaves a gang short or limits bite, priorities decide who is served."""
+        cluster = self._cluster
+        running = members_on_nodes(cluster.snapshot, {pods[0].namespace for pods in gangs.values()})
+        needs = {}
+        for gang, pods in gangs.items():
+            need = len(pods) if gang.size is None else gang.size - len(running.get(gang.name, ()))
+            if gang.unmodelled:
+                self._wait(
+                    pods, "unknown", f"its gang {gang.name} uses {gang.unmodelled}, which gpuscale does not model"
+                )
+            elif need > len(pods):
+                self._break(gang, pods, f"only {len(pods)} of the {need} members that it still needs are released", [])
+            else:
+                needs[gang] = need
+        everyone = [*(pod for gang in needs for pod in gangs[gang]), *loose]
+        priorities = sorted({pod.priority for pod in everyone}, reverse=True)
+        if not any(gang.topology_key for gang in needs):
+            mark = cluster.mark()
+            batches = self.server.serve(everyone)
+            short = Counter(self._gang_names.get(pod.key) for b in batches if needs for pod in b.unseated)
+            contested = len(priorities) > 1 and any(
+                batch.left and any(self.cart.fit(offer, batch) for offer in self.cart.offers) for batch in batches
+            )
+            if not contested and all(len(gangs[gang]) - short[gang.name] >= need for gang, need in needs.items()):
+                self._batches += batches
+                return
+            cluster.roll_back(mark)
+        for priority in priorities:
+            for gang, need in needs.items():
+                if max(pod.priority for pod in gangs[gang]) == priority:
+                    self._serve_gang(gang, gangs[gang], need, running.get(gang.name, []))
+            self._batches += self.server.serve([pod for pod in loose if pod.priority == priority])
+
+    def _serve_gang(self, gang: Gang, pods: list[Pod], need: int, running: list[Pod]) -> None:
+        cluster = self._cluster
+        best: tuple[int, str, list[Obstacle]] = (-1, f"no node has the label {gang.topology_key}", [])
+        for members in self._confinements(gang, pods, running):
+            mark = cluster.mark()
+            batches = self.server.serve(members)
+            seated = sum(batch.done for batch in batches)
+            if seated >= need:
+                self._batches += batches
+                return
+            if seated > best[0]:
+                best = seated, *explain_wait(self.cart, next(batch for batch in batches if batch.left))[1:]
+            cluster.roll_back(mark)
+        if not self._learn_for_gang(pods, need):
+            self._break(
+                gang, pods, f"it needs {need} more members and only {max(best[0], 0)} can be placed: {best[1]}", best[2]
+            )
+
+    def _learn_for_gang(self, pods: list[Pod], need: int) -> bool:
+        """A gang that would be complete if a guess held gets the one node that tests the guess."""
+        batches = batch_up(self._cluster, pods)
+        doubtful = [b for b in batches if any(getattr(o.fit(b.kind), "guessed", False) for o in self.cart.offers)]
+        if not doubtful:
+            return False
+        with self._cluster.trial(), self.cart.buying_for("pods", on_guesses=True):
+            if sum(batch.done for batch in self.server.serve(pods)) < need:
+                return False
+        if offer := self.server.learn_for(Batch(doubtful[0].kind, [])):
+            self._wait(pods, "node-starting", _learning(offer))
+        return offer is not None
+
+    def _confinements(self, gang: Gang, pods: list[Pod], running: list[Pod]) -> list[list[Pod]]:
+        """The members, pinned in turn to each domain that the gang could have."""
+        key, hosts = gang.topology_key, self._cluster.hosts
+        if not key:
+            return [pods]
+        places = [hosts[pod.spec.node_name].labels for pod in running if pod.spec.node_name in hosts][:1] or [
+            *(host.labels for host in (*self.arriving, *self.server.ready_hosts)),
+            *(offer.blueprint.template.labels for offer in sorted(self.cart.offers, key=lambda offer: offer.cost)),
+        ]
+        values = list(dict.fromkeys(labels[key] for labels in places if key in labels))
+        units = [o for o in self.cart.offers if o.view.group.spec.unit and o.view.group.spec.unit.label == key]
+        fresh = [] if running else [self.cart.next_domain(o) for o in (self.cart.offers if key == HOSTNAME else units)]
+        return [
+            [
+                replace(pod, spec=replace(pod.spec, node_selector={**(pod.spec.node_selector or {}), key: value}))
+                for pod in pods
+            ]
+            for value in (*values, *fresh)
+        ]
+
+    def _break(self, gang: Gang, pods: list[Pod], reason: str, obstacles: list[Obstacle]) -> None:
+        self.broken_gangs.add(gang.name)
+        self._wait(pods, "gang-does-not-fit", f"gang {gang.name} cannot be completed: {reason}", obstacles)
+
+    def _report_waiting(self) -> None:
+        learning = {batch: self.server.learn_for(batch) for batch in self._batches if batch.left}
+        for batch, offer in learning.items():
+            if offer:
+                self._wait(batch.unseated, "node-starting", _learning(offer))
+            else:
+                self._wait(batch.unseated, *explain_wait(self.cart, batch))
+        for host, pods in seats_of(self._batches).items():
+            if group := self.arriving.get(host):
+                which = f"node {host.name}" if is_real(host) else "a new node"
+                self._wait(pods, "node-starting", f"{which} of group {group} is on its way and will hold it")
+
+    def _wait(self, pods: Sequence[Pod], cause: str, summary: str, obstacles: list[Obstacle] | None = None) -> None:
+        self.waiting += (Waiting(pod.key, cause, summary, obstacles or []) for pod in pods)
+
+    def add_headroom(self) -> list[Pod]:
+        """Buy what the policy's headroom and minimums need. Returns the headroom that there is room for, unseated."""
+        cart, seated = self.cart, []
+        if pods := headroom_pods(self._cluster.snapshot):
+            for pod in pods:
+                self._cluster.census.expect(pod)
+            with cart.buying_for("headroom"):
+                batches = self.server.serve(pods, preempting=False)
+            for batch in batches:
+                if batch.left and not self.server.learn_for(batch):
+                    short = f"headroom {headroom_name(batch.pods[-1])} is short of {counted(batch.left, 'replica')}"
+                    self.notes.append(f"{short}: {explain_wait(cart, batch)[1]}")
+            seated = [pod for batch in batches for pod in batch.pods[: batch.done]]
+            self._batches += batches
+        self.notes += grow_to_limit_minimums(cart)
+        return seated
+
+    def seats(self) -> dict[Host, list[Pod]]:
+        return seats_of(self._batches)
+
+    def scale_ups(self, seats: dict[Host, list[Pod]]) -> list[ScaleUp]:
+        by_group: dict[str, ScaleUp] = {}
+        for offer, hosts, reason in self.cart.purchases:
+            up = by_group.setdefault(offer.name, ScaleUp(offer.name, 0, None, [], []))
+            up.add += len(hosts)
+            up.price_per_hour = None if offer.price is None else round(offer.price * up.add, 6)
+            up.reasons += [reason] if reason not in up.reasons else []
+            for host in hosts:
+                named = [(pod, headroom_name(pod)) for pod in seats.get(host, ())]
+                up.nodes.append(
+                    NewNode([pod.key for pod, room in named if not room], [room for _, room in named if room])
+                )
+        return [by_group[name] for name in sorted(by_group)]
+
+    def promise(self, host: Host, group: str, seats: dict[Host, list[Pod]]) -> Promise:
+        pods = tuple(pod.key for pod in seats.get(host, ()))
+        gangs = (
+            frozenset(self._gang_names[key] for key in pods if key in self._gang_names) if self._gang_names else None
+        )
+        earlier = self._matched[host].gangs if host in self._matched and not pods else frozenset()
+        return Promise(group, host.name if is_real(host) else "", pods, gangs or earlier)
+
+
+def _learning(offer: Offer) -> str:
+    return f"it selects on something that only a real node can show, so one node of group {offer.name} comes first"

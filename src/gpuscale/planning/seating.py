@@ -1,0 +1,106 @@
+"""First fit over a list of hosts, without trying each kind of pod on each host."""
+
+from collections.abc import Iterable
+
+from gpuscale.planning.batches import Batch
+from gpuscale.scheduling.cluster import Cluster
+from gpuscale.scheduling.host import Host
+from gpuscale.scheduling.refusal import CLAIMS, UNKNOWN, Refusal
+
+_FAN = 8
+_Room = tuple[float, float]
+"""The most CPU and the most memory that any host of a span has free."""
+_NONE: _Room = (-1, -1)
+_UNSEEN: _Room = (float("inf"), float("inf"))
+
+
+class Seating:
+    """Kinds that differ only in CPU and memory form a family. For each family, a tree over the hosts remembers how
+    much room each span has left among the hosts that can take it at all, so that full spans are skipped whole."""
+
+    def __init__(self, cluster: Cluster, hosts: Iterable[Host] = ()) -> None:
+        self._cluster = cluster
+        self._hosts: list[Host] = []
+        self._place_of: dict[Host, int] = {}
+        self._rooms: dict[tuple[int, int], dict[object, _Room]] = {}
+        self._families: dict[object, int] = {}
+        self._noticed = len(cluster.regained)
+        self._width = _FAN
+        self.extend(hosts)
+
+    def extend(self, hosts: Iterable[Host]) -> None:
+        for host in hosts:
+            self._place_of[host] = len(self._hosts)
+            self._hosts.append(host)
+            self._forget(host)
+        while self._width < len(self._hosts):
+            self._width *= _FAN
+
+    def seat(self, batch: Batch) -> bool:
+        """Seat as many as fit. Returns whether that is all."""
+        kind = batch.kind
+        if batch.left and self._hosts and kind.refusal is None:
+            regained = self._cluster.regained
+            for host in set(regained[self._noticed :]):
+                self._forget(host)
+            self._noticed = len(regained)
+            others = frozenset(item for item in kind.requests.items() if item[0] not in ("cpu", "memory"))
+            family = self._families.setdefault((kind.rules, kind.claims, others), len(self._families))
+            need = kind.requests.get("cpu", 0), kind.requests.get("memory", 0)
+            # Under a spread constraint, filling one domain can reopen a host that was passed over.
+            social = bool(self._cluster.filters.neighbourhood(kind).keys)
+            before = -1
+            while batch.left and (before < 0 or (social and batch.done > before)):
+                before = batch.done
+                self._search(batch, family, need, 0, self._width)
+        return not batch.left
+
+    def _forget(self, host: Host) -> None:
+        place, width = self._place_of.get(host), 1
+        while place is not None and width <= self._width and self._rooms:
+            self._rooms.pop((place - place % width, width), None)
+            width *= _FAN
+
+    def _search(self, batch: Batch, family: int, need: _Room, start: int, width: int) -> _Room:
+        rooms = self._rooms.setdefault((start, width), {})
+        room = rooms.get(family, _UNSEEN)
+        if not batch.left or room[0] < need[0] or room[1] < need[1]:
+            return room
+        if width == 1:
+            room = self._try(batch, self._hosts[start], need)
+        else:
+            step = width // _FAN
+            starts = range(start, min(start + width, len(self._hosts)), step)
+            parts = [self._search(batch, family, need, at, step) for at in starts]
+            room = max([part[0] for part in parts]), max([part[1] for part in parts])
+        rooms[family] = room
+        return room
+
+    def _try(self, batch: Batch, host: Host, need: _Room) -> _Room:
+        cluster, kind = self._cluster, batch.kind
+        if cluster.hosts.get(host.name) is not host or kind.rules.refusals(host):
+            return _NONE
+        if _room_of(host) >= need:
+            batch.put(cluster, host)
+        if batch.left:
+            for name, amount in kind.requests.items():
+                if amount > host.free.get(name, 0) and name not in ("cpu", "memory") and name not in kind.through_dra:
+                    return _NONE
+            if kind.claims or kind.through_dra:
+                return self._after_devices(batch, host)
+        return _room_of(host)
+
+    def _after_devices(self, batch: Batch, host: Host) -> _Room:
+        kind, filters = batch.kind, self._cluster.filters
+        answer = filters.devices(kind, host)
+        if not isinstance(answer, Refusal):
+            return _room_of(host)
+        if (answer.fatal or answer.cause == UNKNOWN) and filters.check(kind, host) == answer:
+            batch.obstacle = answer
+        # Devices beyond the node, and claims shared with other pods, can come free with no change to this host.
+        local = all(view.pool.node_name for view in host.views) and not any(use.shared_as for use in kind.claims)
+        return _NONE if answer.cause == CLAIMS and not answer.fatal and local else _room_of(host)
+
+
+def _room_of(host: Host) -> _Room:
+    return max(host.free.get("cpu", 0), 0), max(host.free.get("memory", 0), 0)

@@ -1,0 +1,43 @@
+"""What a running controller knows beyond the snapshot. A one-off plan starts from none of it."""
+
+from collections.abc import Mapping
+from collections.abc import Set as AbstractSet
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from gpuscale.model.config import NodeGroupStatus, NodeTemplate
+from gpuscale.model.machines import GroupReport
+
+
+class Promise(NamedTuple):
+    """The pods that one node on its way was bought for."""
+
+    group: str
+    node: str
+    """Empty until the machine registers."""
+    pods: tuple[str, ...]
+    gangs: frozenset[str] = frozenset()
+
+
+@dataclass
+class GroupState:
+    status: NodeGroupStatus = field(default_factory=NodeGroupStatus)
+    report: GroupReport | None = None
+    template: NodeTemplate | None = None
+    """As the provider reports it."""
+    overdue: int = 0
+    """Machines of the report's target that have missed their deadline, and so are not capacity."""
+    out_of_reach: str = ""
+    """Why it can be neither grown nor shrunk just now."""
+
+
+@dataclass
+class State:
+    groups: Mapping[str, GroupState] = field(default_factory=dict)
+    promises: tuple[Promise, ...] = ()
+    unneeded_since: Mapping[str, float] = field(default_factory=dict)
+    """Those that have waited longest are tried first, so that the choice does not wander from loop to loop."""
+    evicting: AbstractSet[str] = frozenset()
+    """Nodes whose own evictions have already drawn on the disruption budgets."""
+    deleted: AbstractSet[str] = frozenset()
+    """Nodes whose machines have been deleted."""

@@ -1,0 +1,74 @@
+"""Results go to standard output, all else to standard error. Text from a cluster never acts on the terminal."""
+
+import os
+import re
+import sys
+
+import click
+
+from gpuscale.model.errors import InputError
+
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def warn(message: str) -> None:
+    click.echo(f"gpuscale: {' '.join(printable(message).splitlines())}", err=True)
+
+
+def complain(message: str) -> None:
+    warn(f"error: {message}")
+
+
+def as_yaml(*documents: object) -> str:
+    import yaml
+
+    from gpuscale.model.codec import to_plain
+
+    class Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
+        pass
+
+    # PyYAML leaves these unquoted, and kubectl would read them as a number and a boolean.
+    Dumper.add_implicit_resolver("!quote", re.compile(r"([-+]?[0-9.]+[eE][-+]?[0-9]+|0o[0-7]+|[yYnN])$"), None)
+    text: str = yaml.dump_all(map(to_plain, documents), Dumper=Dumper, sort_keys=False, width=120)
+    return text
+
+
+def emit(result: object, output: str) -> None:
+    """Print a struct, or plain data, as JSON or YAML."""
+    if output == "yaml":
+        sys.stdout.write(as_yaml(result))
+        return
+    import msgspec
+
+    from gpuscale.model.codec import to_json
+
+    data = msgspec.json.format(to_json(result), indent=2)
+    if not data.isascii():
+        data = re.sub(r"[\x7f-\x9f\u202a-\u202e\u2066-\u2069]", lambda c: f"\\u{ord(c[0]):04x}", data.decode()).encode()
+    sys.stdout.flush()
+    sys.stdout.buffer.write(data + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def price(amount: float | None) -> str:
+    return "-" if amount is None else f"${amount:,.2f}"
+
+
+def write_whole(path: str, data: bytes) -> None:
+    """The file is either left as it was or fully written."""
+    special = os.path.exists(path) and not os.path.isfile(path)
+    target = os.path.realpath(path)
+    draft = path if special else f"{target}.{os.getpid()}.partial"
+    try:
+        with open(draft, "wb") as stream:
+            stream.write(data)
+        if not special:
+            os.replace(draft, target)
+    except OSError as error:
+        if not special and os.path.exists(draft):
+            os.remove(draft)
+        raise InputError(f"{path}: {error.strerror}") from None

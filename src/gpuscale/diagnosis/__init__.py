@@ -1,0 +1,1 @@
+"""Why a pod waits and why a node stays, in words, with the fix."""

@@ -1,0 +1,1 @@
+"""Files, archives and the live API, each read into a snapshot."""

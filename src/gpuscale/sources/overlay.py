@@ -1,0 +1,121 @@
+"""Lays the objects of `-f` over a cluster, as if they were applied."""
+
+from collections.abc import Sequence
+
+import msgspec
+from msgspec.structs import replace
+
+from gpuscale.model.admission import admit
+from gpuscale.model.codec import convert
+from gpuscale.model.config import STATUS_LABEL, NodeGroup, NodeGroupStatus, StatusRecord
+from gpuscale.model.dra import ResourceClaim
+from gpuscale.model.errors import InputError
+from gpuscale.model.kinds import CONFIGURATION
+from gpuscale.model.meta import Namespaced, Object, OwnerReference
+from gpuscale.model.pods import Pod
+from gpuscale.model.policies import PodDisruptionBudget, ResourceQuota
+from gpuscale.model.snapshot import Snapshot
+from gpuscale.model.storage import PersistentVolumeClaim
+from gpuscale.model.workloads import Workload
+from gpuscale.scheduling.pod_kinds import claims_of
+from gpuscale.sources.documents import Document
+from gpuscale.sources.dumps import PathReader, Warn, decode_document, is_wanted, kind_of
+from gpuscale.sources.expansion import Expander, pod_sets_in
+
+
+def read_overlay(paths: Sequence[str], warn: Warn) -> list[tuple[str, Document]]:
+    """Each document with the name of its file."""
+    reader = PathReader(warn)
+    return [(origin, _named(each)) for path in paths for origin, found in reader.read(path) for each in found]
+
+
+def _named(document: Document) -> Document:
+    data = document.plain()
+    meta = data.get("metadata")
+    if isinstance(meta, dict) and not meta.get("name") and meta.get("generateName"):
+        data = {**data, "metadata": {**meta, "name": f"{meta['generateName']}new"}}
+    return document._replace(data=data)
+
+
+def configuration_in(overlay: Sequence[tuple[str, Document]]) -> Snapshot:
+    """For `run`, which acts only on what is real."""
+    snapshot = Snapshot()
+    for origin, document in overlay:
+        kind = kind_of(document, origin)
+        if kind is None or kind.struct not in CONFIGURATION:
+            raise InputError(
+                f"{origin}: {document.label()}: without --dry-run, -f takes only NodeGroups and an AutoscalingPolicy"
+            )
+    lay_over(snapshot, overlay)
+    return snapshot
+
+
+def lay_over(snapshot: Snapshot, overlay: Sequence[tuple[str, Document]], namespace: str = "default") -> None:
+    """Pods come last, since admitting them needs the classes and limits that the same files may bring."""
+    makers: list[tuple[str, Document, Object | None]] = []
+    for origin, document in overlay:
+        kind = kind_of(document, origin)
+        obj = decode_document(document, kind, origin) if kind else None
+        if isinstance(obj, Namespaced) and not obj.metadata.namespace:
+            obj = replace(obj, metadata=replace(obj.metadata, namespace=namespace))
+        if obj is None or isinstance(obj, Pod | Workload):
+            makers.append((origin, document, obj))
+        if obj is not None and not isinstance(obj, Pod) and is_wanted(obj):
+            snapshot.put(_as_applied(obj, snapshot))
+            if isinstance(obj, CONFIGURATION):
+                snapshot.origins[type(obj), obj.key] = origin
+                snapshot.invalid.pop((type(obj), obj.key), None)
+    before = dict(snapshot.all(Pod)) if any(isinstance(obj, Workload) for _, _, obj in makers) else {}
+    expander = Expander(snapshot)
+    # A file that holds a workload and its pods too is a dump; those pods count towards it.
+    for origin, document, obj in sorted(makers, key=lambda maker: not isinstance(maker[2], Pod)):
+        try:
+            _make_pods(snapshot, expander, document, obj, namespace)
+        except InputError as error:
+            raise InputError(f"{origin}: {document.label()}: {error}") from None
+    for key, pod in before.items():
+        if snapshot.get(Pod, key) is not pod:
+            for claim in claims_of(pod, snapshot):
+                if claim.metadata.controller:
+                    snapshot.remove(ResourceClaim, claim.key)
+
+
+def _make_pods(snapshot: Snapshot, expander: Expander, document: Document, obj: Object | None, namespace: str) -> None:
+    if isinstance(obj, Pod):
+        existing = snapshot.get(Pod, obj.key)
+        if existing is None or not existing.spec.node_name or existing.finished:
+            snapshot.put(admit(obj, snapshot))
+    elif isinstance(obj, Workload):
+        if obj.metadata.controller is None:
+            expander.expand(obj)
+    elif document.kind not in ("CustomResourceDefinition", "PodTemplate"):
+        meta = document.data.get("metadata")
+        meta = meta if isinstance(meta, dict) else {}
+        owner = OwnerReference(document.api_version, document.kind, str(meta.get("name", "")), controller=True)
+        pod_sets = list(pod_sets_in(document.data.get("spec"), "spec"))
+        expander.expand_other(owner, str(meta.get("namespace") or namespace), pod_sets)
+
+
+def _as_applied(obj: Object, snapshot: Snapshot) -> Object:
+    """Applying a manifest leaves the status of an object, and the binding of a claim, as they are."""
+    old = snapshot.get(type(obj), obj.key)
+    if isinstance(old, ResourceClaim | PersistentVolumeClaim):
+        return old
+    if isinstance(old, NodeGroup | ResourceQuota | Workload):
+        return replace(obj, status=old.status)
+    if isinstance(old, PodDisruptionBudget) and isinstance(obj, PodDisruptionBudget) and old.spec == obj.spec:
+        return old
+    return obj
+
+
+def recall_statuses(snapshot: Snapshot) -> None:
+    """Give the groups that came from files the status that `run` keeps for them in ConfigMaps."""
+    for record in snapshot.all(StatusRecord).values():
+        group = snapshot.get(NodeGroup, record.metadata.labels.get(STATUS_LABEL, ""))
+        if group and group.status == NodeGroupStatus():
+            try:
+                status = convert(msgspec.json.decode(record.data.get("status", "{}")), NodeGroupStatus)
+            except (InputError, msgspec.DecodeError) as error:
+                snapshot.invalid[StatusRecord, record.key] = f"data.status: {error}"
+            else:
+                snapshot.put(replace(group, status=status))

@@ -1,0 +1,87 @@
+"""The file that `gpuscale snapshot` writes."""
+
+import re
+from datetime import datetime
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from gpuscale.model.codec import Json, convert, to_manifest
+from gpuscale.model.config import API_VERSION, NodeGroup
+from gpuscale.model.errors import InputError
+from gpuscale.model.kinds import KIND_OF, KINDS
+from gpuscale.model.meta import Object, epoch, rfc3339
+from gpuscale.model.reports import Event
+from gpuscale.model.snapshot import Snapshot
+from gpuscale.sources.documents import SNAPSHOT_KIND
+
+FORMAT_VERSION = 1
+
+# Any other annotation may hold anything. kubectl's last-applied one has the whole manifest, environment and all.
+_ANNOTATIONS = re.compile(
+    r"(gpuscale\.dev|cluster-autoscaler\.kubernetes\.io|(.*\.)?cluster\.x-k8s\.io|resource\.kubernetes\.io)/.*"
+    r"|karpenter\.sh/do-not-disrupt|kubernetes\.io/config\.mirror|kueue\.x-k8s\.io/pod-group-total-count"
+    r"|scheduling\.(k8s\.io|volcano\.sh)/group-name|deployment\.kubernetes\.io/revision"
+    r"|storageclass\.kubernetes\.io/is-default-class|volume\.kubernetes\.io/selected-node"
+)
+_EVENTS = re.compile("Failed(Create.*|Scheduling|PrepareDynamicResources|ResourceClaimCreation)|.*Scale.*|Rebooted")
+_COMMAND = re.compile(r'exec: \\*".*')
+
+
+class _Header(msgspec.Struct, rename="camel"):
+    format_version: int
+    taken_at: datetime | None = None
+    unknown: dict[str, str] = {}
+
+
+def read_header(data: Json, snapshot: Snapshot, origin: str) -> None:
+    try:
+        header = convert(data, _Header)
+    except InputError as error:
+        raise InputError(f"{origin}: Snapshot: {error}") from None
+    if header.format_version > FORMAT_VERSION:
+        raise InputError(
+            f"{origin}: Snapshot: formatVersion: {header.format_version} is from a newer gpuscale; "
+            f"this one reads up to {FORMAT_VERSION}"
+        )
+    snapshot.taken_at = epoch(header.taken_at) or snapshot.taken_at
+    snapshot.unknown |= {
+        kind.struct: header.unknown[kind.resource] for kind in KINDS if kind.resource in header.unknown
+    }
+
+
+def to_document(snapshot: Snapshot, now: float) -> Json:
+    objects = (obj for kind in KINDS for _, obj in sorted(snapshot.all(kind.struct).items()))
+    return {
+        "apiVersion": API_VERSION,
+        "kind": SNAPSHOT_KIND,
+        "formatVersion": FORMAT_VERSION,
+        "takenAt": rfc3339(now),
+        "unknown": {KIND_OF[struct].resource: reason for struct, reason in snapshot.unknown.items()},
+        "items": [_scrubbed(obj) for obj in objects if not isinstance(obj, Event) or _EVENTS.fullmatch(obj.reason)],
+    }
+
+
+def _scrubbed(obj: Object) -> Json:
+    if isinstance(obj, NodeGroup) and (provider := obj.spec.provider) and provider.plugin:
+        without_settings = replace(provider, plugin=replace(provider.plugin, config={}))  # they may hold credentials
+        obj = replace(obj, spec=replace(obj.spec, provider=without_settings))
+    manifest = to_manifest(obj)
+    _scrub(manifest)
+    return manifest
+
+
+def _scrub(value: Any, field: str = "") -> None:
+    if isinstance(value, list):
+        for item in value:
+            _scrub(item)
+    elif isinstance(value, dict) and field not in ("labels", "attributes"):
+        if field == "metadata" and "annotations" in value:
+            value["annotations"] = {k: v for k, v in value["annotations"].items() if _ANNOTATIONS.fullmatch(k)}
+        if field == "terminated" and value.get("reason") not in ("StartError", "ContainerCannotRun"):
+            value.pop("message", None)  # the container's own last words
+        if isinstance(value.get("message"), str):
+            value["message"] = _COMMAND.sub("exec: (command removed)", value["message"])
+        for name, item in value.items():
+            _scrub(item, name)

@@ -1,0 +1,56 @@
+"""YAML. A fast parser takes the plain files that kubectl writes; a careful one takes the rest, and explains errors."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from gpuscale.model.errors import InputError
+
+_ITEMS_PER_CHUNK = 200
+_LARGE = 1 << 20
+
+
+def load_yaml(text: str, name: str) -> Iterator[Any]:
+    """The documents. A large List comes as several smaller ones, which keeps the memory down."""
+    done = 0
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    # The fast parser ignores merge keys, and has no bound on alias expansion.
+    if not re.search(r"<< *:", text) and not _has_aliases(text):
+        import ryaml
+
+        try:
+            for piece in _pieces(text):
+                for document in ryaml.loads_all(piece) or ():
+                    yield document
+                    done += 1
+            return
+        except ryaml.InvalidYamlError:
+            pass
+    from gpuscale.sources.careful_yaml import load_carefully
+
+    documents = load_carefully(text, name)
+    if done and len(text) > _LARGE:
+        raise InputError(f"{name}: its layout is too unusual to read at this size; convert it to JSON")
+    yield from documents[done:]
+
+
+def _has_aliases(text: str) -> bool:
+    anchors = set(re.findall(r"&([\w-]+)", text)) if "*" in text else set()
+    return bool(anchors) and not anchors.isdisjoint(re.findall(r"\*([\w-]+)", text))
+
+
+def _pieces(text: str) -> Iterator[str]:
+    if len(text) <= _LARGE:
+        yield text
+        return
+    for document in re.split(r"(?m)^---[ \t]*$", text):
+        start = document.find("\nitems:\n- ") if len(document) > _LARGE else -1
+        if start < 0:
+            yield document
+            continue
+        start += len("\nitems:\n")
+        end = found.start() + 1 if (found := re.compile(r"\n[^-\s#]").search(document, start)) else len(document)
+        cuts = [start, *(m.start() + 1 for m in re.compile(r"\n- ").finditer(document, start, end))][::_ITEMS_PER_CHUNK]
+        for begin, stop in zip(cuts, [*cuts[1:], end], strict=True):
+            yield document[:start] + document[begin:stop] + document[end:]

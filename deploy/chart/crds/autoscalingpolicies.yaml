@@ -1,0 +1,403 @@
+# Written by scripts/crds. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: autoscalingpolicies.gpuscale.dev
+spec:
+  group: gpuscale.dev
+  scope: Cluster
+  names:
+    kind: AutoscalingPolicy
+    plural: autoscalingpolicies
+    singular: autoscalingpolicy
+    categories:
+    - gpuscale
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    additionalPrinterColumns:
+    - name: Expanders
+      type: string
+      jsonPath: .spec.expanders
+    - name: Max-GPUs
+      type: string
+      jsonPath: .spec.limits.gpus.max
+    - name: Paused
+      type: boolean
+      jsonPath: .spec.paused
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        description: Cluster-wide settings for gpuscale. Its name must be default.
+        type: object
+        x-kubernetes-validations:
+        - rule: self.metadata.name == 'default'
+          message: the only name allowed is default
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: Every field is optional.
+            type: object
+            properties:
+              expanders:
+                description: 'How groups are chosen. Each breaks the ties of the one before. Default: cheapest.'
+                type: array
+                items:
+                  type: string
+                  enum:
+                  - cheapest
+                  - least-nodes
+                  - least-waste
+                  - most-pods
+                  - priority
+                  - random
+                  maxLength: 11
+                minItems: 1
+                maxItems: 6
+                x-kubernetes-validations:
+                - rule: self.all(a, self.exists_one(b, a == b))
+                  message: an expander is named twice
+              priorities:
+                description: Ranks groups, highest first.
+                type: array
+                items:
+                  type: object
+                  required:
+                  - priority
+                  - groups
+                  properties:
+                    priority:
+                      description: The highest wins.
+                      type: integer
+                    groups:
+                      description: Regular expressions, each matched against a group's whole name.
+                      type: array
+                      items:
+                        type: string
+              expendablePodsPriorityCutoff:
+                description: 'Pods of a lower priority neither bring a node nor keep one. Default: -10.'
+                type: integer
+              scanInterval:
+                description: 'The longest pause between decisions. A pending pod ends it at once. Default: 10s.'
+                x-kubernetes-int-or-string: true
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                minimum: 0
+                maximum: 0
+              maxNodeProvisionTime:
+                description: 'From the request until a node''s devices must be usable. Default: 15m.'
+                x-kubernetes-int-or-string: true
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                minimum: 0
+                maximum: 0
+              scaleDown:
+                description: When nodes are removed.
+                type: object
+                properties:
+                  enabled:
+                    description: 'Whether unneeded nodes are removed. Default: true.'
+                    type: boolean
+                  utilizationThreshold:
+                    description: 'A node that is fuller than this, from 0 to 1, is kept. Default: 0.5.'
+                    type: number
+                    minimum: 0
+                    maximum: 1
+                  unneededTime:
+                    description: 'How long a node must be unneeded before it is removed. Default: 10m.'
+                    x-kubernetes-int-or-string: true
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                    minimum: 0
+                    maximum: 0
+                  unreadyTime:
+                    description: 'How long a node must be unready before it is removed. Default: 20m.'
+                    x-kubernetes-int-or-string: true
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                    minimum: 0
+                    maximum: 0
+                  delayAfterAdd:
+                    description: 'The pause in removals after a scale-up. Default: 10m.'
+                    x-kubernetes-int-or-string: true
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                    minimum: 0
+                    maximum: 0
+                  delayAfterFailure:
+                    description: 'The pause in removals after one has failed. Default: 3m.'
+                    x-kubernetes-int-or-string: true
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                    minimum: 0
+                    maximum: 0
+                  delayAfterTaint:
+                    description: 'The pause between tainting a node and evicting its pods. Default: 5s.'
+                    x-kubernetes-int-or-string: true
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                    minimum: 0
+                    maximum: 0
+                  drainTimeout:
+                    description: 'A drain that takes longer is given up. Default: 15m.'
+                    x-kubernetes-int-or-string: true
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                    minimum: 0
+                    maximum: 0
+                  maxParallelDrains:
+                    description: 'The most nodes that are drained at once. Default: 10.'
+                    type: integer
+                    minimum: 1
+                    maximum: 100000
+                  maxUnreadyShare:
+                    description: 'Removals stop while more than this share of nodes, from 0 to 1, is unready. Default: 0.45.'
+                    type: number
+                    minimum: 0
+                    maximum: 1
+                  toleratedUnreadyNodes:
+                    description: 'This many unready nodes never stop removals. Default: 3.'
+                    type: integer
+                    minimum: 0
+                    maximum: 100000
+              limits:
+                description: Bounds on the whole cluster, nodes on their way included.
+                type: object
+                properties:
+                  gpus:
+                    description: Physical GPUs.
+                    type: object
+                    properties:
+                      min:
+                        description: A number or a quantity.
+                        x-kubernetes-preserve-unknown-fields: true
+                        pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[eE][+-]?[0-9]+|[numkMGTPE])?$
+                        not:
+                          enum:
+                          - true
+                          - false
+                      max:
+                        description: A number or a quantity.
+                        x-kubernetes-preserve-unknown-fields: true
+                        pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[eE][+-]?[0-9]+|[numkMGTPE])?$
+                        not:
+                          enum:
+                          - true
+                          - false
+                  nodes:
+                    description: Nodes.
+                    type: object
+                    properties:
+                      min:
+                        description: A number or a quantity.
+                        x-kubernetes-preserve-unknown-fields: true
+                        pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[eE][+-]?[0-9]+|[numkMGTPE])?$
+                        not:
+                          enum:
+                          - true
+                          - false
+                      max:
+                        description: A number or a quantity.
+                        x-kubernetes-preserve-unknown-fields: true
+                        pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[eE][+-]?[0-9]+|[numkMGTPE])?$
+                        not:
+                          enum:
+                          - true
+                          - false
+                  cpu:
+                    description: CPU cores.
+                    type: object
+                    properties:
+                      min:
+                        description: A number or a quantity.
+                        x-kubernetes-preserve-unknown-fields: true
+                        pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[eE][+-]?[0-9]+|[numkMGTPE])?$
+                        not:
+                          enum:
+                          - true
+                          - false
+                      max:
+                        description: A number or a quantity.
+                        x-kubernetes-preserve-unknown-fields: true
+                        pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[eE][+-]?[0-9]+|[numkMGTPE])?$
+                        not:
+                          enum:
+                          - true
+                          - false
+                  memory:
+                    description: Memory, such as 4Ti.
+                    type: object
+                    properties:
+                      min:
+                        description: A number or a quantity.
+                        x-kubernetes-preserve-unknown-fields: true
+                        pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[eE][+-]?[0-9]+|[numkMGTPE])?$
+                        not:
+                          enum:
+                          - true
+                          - false
+                      max:
+                        description: A number or a quantity.
+                        x-kubernetes-preserve-unknown-fields: true
+                        pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[eE][+-]?[0-9]+|[numkMGTPE])?$
+                        not:
+                          enum:
+                          - true
+                          - false
+                  pricePerHour:
+                    description: The price of all groups' nodes. Every group must then have a price.
+                    type: object
+                    properties:
+                      min:
+                        description: A number or a quantity.
+                        x-kubernetes-preserve-unknown-fields: true
+                        pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[eE][+-]?[0-9]+|[numkMGTPE])?$
+                        not:
+                          enum:
+                          - true
+                          - false
+                      max:
+                        description: A number or a quantity.
+                        x-kubernetes-preserve-unknown-fields: true
+                        pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[eE][+-]?[0-9]+|[numkMGTPE])?$
+                        not:
+                          enum:
+                          - true
+                          - false
+                  devices:
+                    description: By the names that device rules consume.
+                    type: object
+                    additionalProperties:
+                      type: object
+                      properties:
+                        min:
+                          description: A number or a quantity.
+                          x-kubernetes-preserve-unknown-fields: true
+                          pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[eE][+-]?[0-9]+|[numkMGTPE])?$
+                          not:
+                            enum:
+                            - true
+                            - false
+                        max:
+                          description: A number or a quantity.
+                          x-kubernetes-preserve-unknown-fields: true
+                          pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[eE][+-]?[0-9]+|[numkMGTPE])?$
+                          not:
+                            enum:
+                            - true
+                            - false
+              devices:
+                description: How devices are counted. For each field, the first matching rule that sets it wins.
+                type: array
+                items:
+                  type: object
+                  required:
+                  - selector
+                  properties:
+                    selector:
+                      description: A CEL expression over `device`, as in a DeviceClass.
+                      type: string
+                    consumes:
+                      description: Amounts charged against limits.devices, once for each full device.
+                      type: object
+                      additionalProperties:
+                        x-kubernetes-preserve-unknown-fields: true
+                        pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[eE][+-]?[0-9]+|[numkMGTPE])?$
+                        not:
+                          enum:
+                          - true
+                          - false
+                    size:
+                      description: How many full devices it stands for in its pool.
+                      type: number
+                      minimum: 0
+                      exclusiveMinimum: true
+                      maximum: 1000000000.0
+                    physicalID:
+                      description: A CEL expression. Devices with equal results are one physical device.
+                      type: string
+                    weight:
+                      description: Its pool's weight in the node's utilization.
+                      type: number
+                      minimum: 0
+                      maximum: 1000000000.0
+              cpuMemoryWeight:
+                description: The weight of CPU and memory in the utilization of a node with weighted devices.
+                type: number
+                minimum: 0
+                maximum: 1000000000.0
+              headroom:
+                description: Room kept free for pods that have not arrived yet.
+                type: array
+                items:
+                  type: object
+                  required:
+                  - name
+                  - podSpec
+                  properties:
+                    name:
+                      description: Tells entries apart.
+                      type: string
+                    podSpec:
+                      description: The pod that room is kept for.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    namespace:
+                      description: 'Where its claim templates are. Default: default.'
+                      type: string
+                    replicas:
+                      description: 'How many such pods. Default: 1.'
+                      type: integer
+                      minimum: 0
+                      maximum: 10000
+              paused:
+                description: If true, no group is grown or shrunk.
+                type: boolean
+              maxNodesPerStep:
+                description: The most nodes that one decision adds.
+                type: integer
+                minimum: 1
+                maximum: 100000
+              maxHoldTime:
+                description: 'The longest that a new node is held for the pods planned on it. Default: 10m.'
+                x-kubernetes-int-or-string: true
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                minimum: 0
+                maximum: 0
+              backoff:
+                description: How long a group is left alone after a failure.
+                type: object
+                properties:
+                  initial:
+                    description: 'After the first failure. It doubles with each further one. Default: 5m.'
+                    x-kubernetes-int-or-string: true
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                    minimum: 0
+                    maximum: 0
+                  max:
+                    description: 'The longest back-off. Default: 30m.'
+                    x-kubernetes-int-or-string: true
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                    minimum: 0
+                    maximum: 0
+                  maxFailedBoots:
+                    description: 'A group is stopped after this many nodes in a row never became usable. Default: 3.'
+                    type: integer
+                    minimum: 1
+                    maximum: 100000
+              batching:
+                description: How long to wait for more pending pods before deciding.
+                type: object
+                properties:
+                  idle:
+                    description: 'Decide once no new pod has come for this long. Default: 1s.'
+                    x-kubernetes-int-or-string: true
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                    minimum: 0
+                    maximum: 0
+                  max:
+                    description: 'Decide after this long, even while pods keep coming. Default: 10s.'
+                    x-kubernetes-int-or-string: true
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                    minimum: 0
+                    maximum: 0

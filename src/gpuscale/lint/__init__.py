@@ -1,0 +1,1 @@
+"""Judges manifests and node groups before they are applied."""

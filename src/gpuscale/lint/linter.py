@@ -1,0 +1,114 @@
+"""Runs every rule over a set of manifests."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from gpuscale.lint.claims import claim_problems
+from gpuscale.lint.configuration import is_configuration, problem_in, read_configuration
+from gpuscale.lint.fields import POD_SPEC, field_problems, shape_of_kind
+from gpuscale.lint.findings import Finding, Manifest, Problem, mapping
+from gpuscale.lint.placement import Placement
+from gpuscale.lint.pod_specs import pod_problems, pod_specs_in
+from gpuscale.lint.pools import gke_problems, group_problems, modelplane_problems, untainted_nodes
+from gpuscale.model.codec import convert, decode
+from gpuscale.model.config import NodeGroup, StatusRecord
+from gpuscale.model.errors import InputError
+from gpuscale.model.kinds import DRA_GROUP, find_kind
+from gpuscale.model.meta import Namespaced, Object
+from gpuscale.model.nodes import Node
+from gpuscale.model.pods import Pod, PodSpec
+from gpuscale.model.reports import GkeNodePool
+from gpuscale.model.snapshot import Snapshot
+
+
+class Linter:
+    """Without a cluster, the manifests are all there is. With one, it works on a copy."""
+
+    def __init__(self, cluster: Snapshot | None, namespace: str, now: float) -> None:
+        self.notes: list[str] = []
+        """What could not be judged."""
+        self._real = cluster is not None
+        self._snapshot = cluster.copy() if cluster else Snapshot()
+        self._namespace = namespace
+        self._now = now
+        self._sources: dict[tuple[type[Object], str], Manifest] = {}
+        self._groups_are_known = True
+
+    def lint(self, manifests: Sequence[Manifest]) -> list[Finding]:
+        findings, sound = [], []
+        for manifest in manifests:
+            found = [manifest.finding(problem) for problem in self._own_problems(manifest, manifests)]
+            findings += found
+            if not found:
+                sound.append(manifest)
+        if self._real or self._sources:
+            findings += self._joint_findings(sound)
+        files = {file: place for place, file in enumerate(dict.fromkeys(each.file for each in manifests))}
+        return sorted(findings, key=lambda each: (files.get(each.file or "", len(files)), each.line or 0))
+
+    def _own_problems(self, manifest: Manifest, others: Sequence[Manifest]) -> list[Problem]:
+        shape = shape_of_kind(manifest.api_version, manifest.kind)
+        problems = list(field_problems(manifest.data, shape)) if shape else []
+        for path, spec in pod_specs_in(manifest):
+            if shape is None:
+                problems += field_problems(spec, POD_SPEC, path, custom=not is_configuration(manifest))
+            problems += pod_problems(spec, path)
+        if manifest.api_version.startswith(f"{DRA_GROUP}/"):
+            problems += claim_problems(manifest, self.notes)
+        problems += modelplane_problems(manifest, others)
+        # A part that lacks a field is no news when a misspelt one stands in it.
+        misspelt = {each.field.rpartition(".")[0] for each in problems if each.cause == "unknown-field"}
+        problems = [each for each in problems if each.cause != "invalid-value" or each.field not in misspelt]
+        if is_configuration(manifest):
+            obj, faults = read_configuration(manifest)
+            self._groups_are_known &= obj is not None or manifest.kind == "AutoscalingPolicy"
+            return problems + faults + (self._apply(obj, manifest) if obj else [])
+        kind = find_kind(manifest.api_version, manifest.kind)
+        if problems or kind is None or kind.struct in (Pod, StatusRecord):
+            return problems
+        try:
+            return self._apply(decode(kind, manifest.api_version, manifest.data), manifest)
+        except InputError as error:
+            return [problem_in(error, "invalid-value")]
+
+    def _apply(self, obj: Object, manifest: Manifest) -> list[Problem]:
+        if isinstance(obj, GkeNodePool):
+            return list(gke_problems(obj))
+        if isinstance(obj, Namespaced) and not obj.metadata.namespace:
+            obj = replace(obj, metadata=replace(obj.metadata, namespace=self._namespace))
+        if is_configuration(manifest):
+            if first := self._sources.get((type(obj), obj.key)):
+                summary = f"{first.file} already has a {manifest.kind} of this name, and only the last would count"
+                return [Problem("invalid-configuration", "metadata.name", summary, "Rename one of them.")]
+            self._sources[type(obj), obj.key] = manifest
+        if isinstance(obj, NodeGroup) and (old := self._snapshot.get(NodeGroup, obj.key)):
+            obj = replace(obj, status=old.status)
+        self._snapshot.put(obj)
+        return []
+
+    def _joint_findings(self, sound: Sequence[Manifest]) -> Iterator[Finding]:
+        """Those that take more than one object to see."""
+        placement = Placement(self._snapshot, self._now, real=self._real or bool(self._snapshot.all(Node)))
+        survey = placement.survey
+        for fault in survey.faults:
+            self._groups_are_known &= not isinstance(fault.obj, NodeGroup)
+            yield self._about(fault.obj, Problem(fault.cause, fault.field, fault.message))
+        for view in survey.groups.values():
+            yield from (self._about(view.group, problem) for problem in group_problems(view))
+        yield from (Finding.of(problem, label) for label, problem in untainted_nodes(survey))
+        for manifest in sound if self._groups_are_known else ():
+            if manifest.kind != "DaemonSet":  # one that selects no node is waiting for such nodes
+                yield from map(manifest.finding, self._homeless(manifest, placement))
+
+    def _homeless(self, manifest: Manifest, placement: Placement) -> Iterator[Problem]:
+        namespace = str(mapping(manifest.data, "metadata").get("namespace") or self._namespace)
+        for path, spec in pod_specs_in(manifest):
+            try:
+                yield from placement.problems(convert(spec, PodSpec), namespace, path)
+            except InputError as error:
+                yield problem_in(error, "invalid-value", path)
+
+    def _about(self, obj: Object, problem: Problem) -> Finding:
+        manifest = self._sources.get((type(obj), obj.key))
+        return manifest.finding(problem) if manifest else Finding.of(problem, f"{type(obj).__name__}/{obj.name}")

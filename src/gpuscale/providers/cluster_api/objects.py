@@ -1,0 +1,97 @@
+"""Reads Cluster API's objects, in v1beta2 and v1beta1."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+
+from gpuscale.kube.client import ApiError, Client, path_of
+from gpuscale.kube.discovery import Discovery
+from gpuscale.model.codec import Json
+from gpuscale.model.errors import ClusterError
+from gpuscale.model.machines import Failure, Machine
+from gpuscale.providers.failures import error_from, failure_from
+from gpuscale.providers.interface import ProviderError
+
+GROUP = "cluster.x-k8s.io"
+
+
+@contextmanager
+def translated() -> Iterator[None]:
+    try:
+        yield
+    except ProviderError:
+        raise
+    except ClusterError as error:
+        raise error_from(str(error), error.status if isinstance(error, ApiError) else 0) from None
+
+
+def served_version(client: Client) -> str:
+    version = Discovery(client).api_version(GROUP, "machines", ("v1beta2", "v1beta1"))
+    if version is None:
+        raise ProviderError(f"the cluster does not serve {GROUP}; if another manages it, give --management-kubeconfig")
+    return version
+
+
+def owner_of(obj: Json) -> Json:
+    return next((owner for owner in obj["metadata"].get("ownerReferences", ()) if owner.get("controller")), {})
+
+
+def annotations_of(obj: Json) -> dict[str, str]:
+    return obj["metadata"].get("annotations") or {}
+
+
+def machines_of(client: Client, pool: Json) -> list[Json]:
+    """Labels only narrow the listing. Ownership decides, since anyone can copy a label."""
+    version, meta = pool["apiVersion"], pool["metadata"]
+    labels = pool["spec"].get("selector", {}).get("matchLabels", {})
+    selector = ",".join(f"{key}={value}" for key, value in labels.items())
+
+    def owned(plural: str, owners: set[str]) -> list[Json]:
+        items = client.items(path_of(version, plural, namespace=meta["namespace"]), labelSelector=selector)
+        return [item for item in items if owner_of(item).get("uid") in owners]
+
+    sets = [pool] if pool["kind"] == "MachineSet" else owned("machinesets", {meta["uid"]})
+    return owned("machines", {each["metadata"]["uid"] for each in sets})
+
+
+def is_going(machine: Json) -> bool:
+    return "deletionTimestamp" in machine["metadata"]
+
+
+def has_node(machine: Json) -> bool:
+    return bool(machine.get("status", {}).get("nodeRef"))
+
+
+def stand_in_id(machine: Json) -> str:
+    return f"clusterapi://{machine['metadata']['namespace']}/{machine['metadata']['name']}"
+
+
+def describe(machine: Json) -> Machine:
+    return Machine(
+        machine["spec"].get("providerID") or stand_in_id(machine),
+        "deleting" if is_going(machine) else "running" if has_node(machine) else "creating",
+        datetime.fromisoformat(machine["metadata"]["creationTimestamp"]).timestamp(),
+    )
+
+
+def failure_of(machine: Json) -> Failure | None:
+    """Why a Machine will not become a node."""
+    if has_node(machine) or is_going(machine):
+        return None
+    status = machine.get("status", {})
+    older = status.get("deprecated", {}).get("v1beta1") or status
+    if older.get("failureMessage") or status.get("phase") == "Failed":
+        words = ": ".join(filter(None, (older.get("failureReason"), older.get("failureMessage"))))
+        return failure_from(words or f"Machine {machine['metadata']['name']} has failed")
+    # v1beta2 has no final failures. This condition is false during every boot, so only the wording tells.
+    for condition in status.get("conditions", ()):
+        if condition.get("type") == "InfrastructureReady" and condition.get("status") == "False":
+            failure = failure_from(f"{condition.get('reason', '')}: {condition.get('message', '')}")
+            if failure.kind in ("stock-out", "quota", "permission"):
+                return failure
+    return None
+
+
+def is_stillborn(machine: Json) -> bool:
+    """It stands for a request that the infrastructure refused."""
+    return not machine["spec"].get("providerID") and failure_of(machine) is not None

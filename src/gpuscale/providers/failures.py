@@ -1,0 +1,32 @@
+"""Tells kinds of failure apart by the clouds' codes and wording. Cluster API passes on those of any cloud."""
+
+import re
+
+from gpuscale.model.machines import Failure
+from gpuscale.providers.interface import PermissionDeniedError, ProviderError, QuotaError, StockOutError, ThrottledError
+
+# In this order: a rate limit is often worded as a quota.
+_WORDINGS: dict[type[ProviderError], str] = {
+    ThrottledError: r"throttl|RequestLimitExceeded|rate.?(limit.?)?exceeded|queries per|TooManyRequests",
+    QuotaError: r"quota|LimitExceeded|CountExceeded|vCPU limit|instance limit",
+    StockOutError: r"insufficient.{0,20}capacity|(not have|no) (sufficient|enough|Spot) .{0,40}(capacity|resources)"
+    r"|RESOURCE_POOL_EXHAUSTED|STOCKOUT|UnfulfillableCapacity|AllocationFailed|SkuNotAvailable|out of stock",
+    PermissionDeniedError: r"AccessDenied|Unauthorized|not authorized|PERMISSION|AuthFailure|AuthorizationFailed"
+    r"|ExpiredToken|InvalidClientTokenId|SignatureDoesNotMatch",
+}
+_BY_STATUS: dict[int, type[ProviderError]] = {
+    401: PermissionDeniedError,
+    403: PermissionDeniedError,
+    429: ThrottledError,
+}
+
+
+def error_from(message: str, status: int = 0) -> ProviderError:
+    """Wording comes before the HTTP status, since a quota or a rate limit can be a 403."""
+    worded = (error for error, wording in _WORDINGS.items() if re.search(wording, message, re.IGNORECASE))
+    return next(worded, _BY_STATUS.get(status, ProviderError))(" ".join(message.split()))
+
+
+def failure_from(message: str) -> Failure:
+    error = error_from(message)
+    return Failure(error.kind, str(error))

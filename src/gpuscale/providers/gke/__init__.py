@@ -1,0 +1,1 @@
+"""GKE node pools, through their managed instance groups."""

@@ -1,0 +1,180 @@
+"""Resizes one zonal managed instance group.
+
+A write returns an operation, which is never waited for. Until it is done, reports show what it will bring about.
+"""
+
+import threading
+import time
+import uuid
+from dataclasses import dataclass
+
+from google.api_core.exceptions import Forbidden, NotFound, ServerError
+from google.cloud import compute_v1 as compute
+
+from gpuscale.model.config import GkeProvider, NodeTemplate
+from gpuscale.model.machines import Failure, GroupReport, Machine
+from gpuscale.providers.failures import error_from, failure_from
+from gpuscale.providers.gke.api import BRIEF, Google, groups_of, metadata_of, translated, words_of
+from gpuscale.providers.gke.template import template_of
+from gpuscale.providers.interface import ProviderError
+
+_RIVAL_SECONDS = 120
+_DOUBT_SECONDS = 60
+"""How long a resize that got no reply may still take effect."""
+_DELETED_AT_ONCE = 1000
+
+
+@dataclass
+class _Write:
+    operation: str
+    target: int
+    deleted: frozenset[str] = frozenset()
+
+
+@dataclass
+class _View:
+    group: compute.InstanceGroupManager
+    target: int
+    machines: dict[str, Machine]
+    """By instance URL."""
+    unfilled: dict[str, str]
+    """Instances that have a name and no VM, each with the error of the last try, if there was one."""
+
+
+class InstanceGroup:
+    def __init__(self, spec: GkeProvider) -> None:
+        self._spec = spec
+        self._where = {"project": spec.project, "zone": spec.zone, "instance_group_manager": spec.instance_group}
+        self._google = Google()
+        self._lock = threading.Lock()
+        self._writes: list[_Write] = []
+        self._refusal: Failure | None = None
+        """Of a resize that was accepted and then failed."""
+        self._doubtful = (0.0, 0)
+        self._pool_rival = (0.0, "")
+
+    def report(self) -> GroupReport:
+        with self._lock, translated():
+            view = self._read()
+            failure = next((failure_from(error) for error in view.unfilled.values() if error), self._refusal)
+            return GroupReport(view.target, tuple(view.machines.values()), failure, self._rival(view.group))
+
+    def grow(self, target: int) -> None:
+        with self._lock, translated():
+            if target <= self._read().target:
+                return
+            # A smaller size that lands after a larger one ends arbitrary instances.
+            until, size = self._doubtful
+            size = max(target, size) if time.monotonic() < until else target
+            self._refusal = None
+            request = compute.ResizeInstanceGroupManagerRequest(self._once(), size=size)
+            try:
+                operation = self._google.groups.resize_unary(request, **BRIEF)
+            except (OSError, ServerError):
+                self._doubtful = time.monotonic() + _DOUBT_SECONDS, size
+                raise
+            self._doubtful = 0.0, 0
+            self._follow(operation, _Write(operation.name, size))
+
+    def delete(self, provider_id: str) -> None:
+        with self._lock, translated():
+            view = self._read()
+            staying = (url for url, machine in view.machines.items() if machine.state != "deleting")
+            self._delete([url for url in staying if view.machines[url].provider_id == provider_id], view.target)
+
+    def take_back(self) -> None:
+        """By name, since a smaller size would leave the choice of instances to Google."""
+        with self._lock, translated():
+            view = self._read()
+            self._refusal = None
+            self._delete(list(view.unfilled), view.target)
+            listed = len(view.unfilled) + sum(machine.state != "deleting" for machine in view.machines.values())
+            if self._writes and listed < view.target:
+                raise ProviderError(f"{self._spec.instance_group} has not yet named the instances to take back")
+
+    def template(self) -> NodeTemplate | None:
+        with self._lock, translated():
+            return template_of(self._google, self._spec, self._google.groups.get(self._where, **BRIEF))
+
+    def _once(self) -> dict[str, str]:
+        """With an ID, the server ignores a request that the HTTP layer sends again."""
+        return {**self._where, "request_id": str(uuid.uuid4())}
+
+    def _delete(self, urls: list[str], target: int) -> None:
+        for start in range(0, len(urls), _DELETED_AT_ONCE):
+            batch = urls[start : start + _DELETED_AT_ONCE]
+            # Skipping is what makes a repeat harmless: the server passes over strangers and those already going.
+            body = {"instances": batch, "skip_instances_on_validation_error": True}
+            request = compute.DeleteInstancesInstanceGroupManagerRequest(
+                self._once(), instance_group_managers_delete_instances_request_resource=body
+            )
+            operation = self._google.groups.delete_instances_unary(request, **BRIEF)
+            target -= len(batch)
+            self._follow(operation, _Write(operation.name, max(target, 0), frozenset(batch)))
+
+    def _follow(self, operation: compute.Operation, write: _Write) -> None:
+        if operation.status != compute.Operation.Status.DONE:
+            self._writes.append(write)
+        elif operation.error.errors:
+            raise error_from(_words(operation.error))
+
+    def _is_under_way(self, write: _Write) -> bool:
+        try:
+            operation = self._google.operations.get(
+                project=self._spec.project, zone=self._spec.zone, operation=write.operation, **BRIEF
+            )
+        except NotFound:
+            return False
+        if operation.error.errors and not write.deleted:
+            self._refusal = failure_from(_words(operation.error))
+        return operation.status != compute.Operation.Status.DONE
+
+    def _read(self) -> _View:
+        self._writes = list(filter(self._is_under_way, self._writes))
+        group = self._google.groups.get(self._where, **BRIEF)
+        if group.target_size >= self._doubtful[1]:
+            self._doubtful = 0.0, 0
+        view = _View(group, self._writes[-1].target if self._writes else group.target_size, {}, {})
+        for instance in self._google.groups.list_managed_instances(self._where, **BRIEF):
+            url, action, status = instance.instance, instance.current_action, instance.instance_status
+            name = url.rpartition("/")[2] or instance.name
+            provider_id, error = provider_id_of(self._spec, name), _words(instance.last_attempt.errors)
+            if action in ("DELETING", "ABANDONING") or any(url in write.deleted for write in self._writes):
+                if status:
+                    view.machines[url] = Machine(provider_id, "deleting")
+            # A VM shows for a moment at each try that then fails.
+            elif action.startswith("CREATING") and (not status or (error and status != "RUNNING")):
+                view.unfilled[url or name] = error
+            else:
+                view.machines[url] = Machine(provider_id, "running" if status == "RUNNING" else "creating")
+        return view
+
+    def _rival(self, group: compute.InstanceGroupManager) -> str:
+        if group.status.autoscaler:
+            return f"the Compute Engine autoscaler {group.status.autoscaler.rpartition('/')[2]} resizes {group.name}"
+        if time.monotonic() >= self._pool_rival[0]:
+            self._pool_rival = time.monotonic() + _RIVAL_SECONDS, self._gke_autoscaler(group)
+        return self._pool_rival[1]
+
+    def _gke_autoscaler(self, group: compute.InstanceGroupManager) -> str:
+        """Nothing in Compute Engine shows it."""
+        metadata = metadata_of(self._google.instance_properties(group))
+        if "cluster-name" not in metadata:
+            return ""
+        location = metadata.get("cluster-location", self._spec.zone)
+        try:
+            pools = self._google.node_pools(self._spec.project, location, metadata["cluster-name"])
+        except (Forbidden, NotFound) as error:
+            return f"GKE's own autoscaler may resize {group.name}; its node pool cannot be read: {words_of(error)}"
+        for pool in pools:
+            if (self._spec.zone, group.name) in groups_of(pool) and pool.get("autoscaling", {}).get("enabled"):
+                return f"GKE's own autoscaler is on for the node pool {pool['name']}"
+        return ""
+
+
+def provider_id_of(spec: GkeProvider, instance: str) -> str:
+    return f"gce://{spec.project}/{spec.zone}/{instance}"
+
+
+def _words(errors: compute.Error | compute.ManagedInstanceLastAttemptErrors) -> str:
+    return "; ".join(f"{error.code}: {error.message}" for error in errors.errors)

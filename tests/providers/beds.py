@@ -1,0 +1,45 @@
+"""Fixtures that stand in for each provider's other end."""
+
+import pytest
+
+from gpuscale.model.config import NodeGroup
+from gpuscale.providers.registry import Connections, make_provider
+from tests.builders import group, snapshot_of
+
+
+def provider_for(spec, bed=None, name="pool"):
+    """A new object each time, as after a restart."""
+    client = getattr(bed, "client", None)
+    node_group = snapshot_of(group(name, provider=spec)).all(NodeGroup)[name]
+    return make_provider(node_group, Connections(client, client, "default"))
+
+
+def staying(provider):
+    return sorted(machine.provider_id for machine in provider.report().machines if machine.state != "deleting")
+
+
+@pytest.fixture
+def aws(monkeypatch):
+    from tests.providers.aws_bed import AwsBed
+
+    bed = AwsBed(monkeypatch)
+    yield bed
+    bed.stop()
+
+
+@pytest.fixture
+def gke(monkeypatch):
+    from tests.providers.gke_bed import GkeBed
+
+    bed = GkeBed(monkeypatch)
+    yield bed
+    bed.stop()
+
+
+@pytest.fixture
+def cluster_api(plane):
+    from tests.providers.cluster_api_bed import ClusterApiBed
+
+    bed = ClusterApiBed(plane)
+    yield bed
+    bed.stop()

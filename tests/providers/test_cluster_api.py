@@ -1,0 +1,97 @@
+import pytest
+
+from gpuscale.model.codec import to_plain
+from gpuscale.providers import ProviderError
+from tests.builders import GPU, GPU_TAINT, NVIDIA, obj
+from tests.providers.beds import provider_for, staying
+from tests.providers.cluster_api_bed import DELETE_MACHINE, INFRASTRUCTURE
+
+CAPACITY = "capacity.cluster-autoscaler.kubernetes.io/"
+
+
+@pytest.fixture
+def provider(cluster_api):
+    provider = provider_for(cluster_api.add_group("pool"), cluster_api)
+    provider.grow(3)
+    cluster_api.settle()
+    return provider
+
+
+@pytest.mark.parametrize("lowered", [False, True])
+def test_a_deletion_cut_short_is_undone_or_finished_by_the_next_write(cluster_api, provider, lowered):
+    first, second, third = staying(provider)
+    cluster_api.wire.cut(2, arrives=lowered)
+    with pytest.raises(ProviderError):
+        provider.delete(first)
+    provider.delete(third)
+    cluster_api.settle()
+    assert staying(provider) == ([second] if lowered else [first, second])
+    assert not any(DELETE_MACHINE in each["metadata"].get("annotations", {}) for each in cluster_api.all("machines"))
+
+
+def test_a_resize_between_its_read_and_its_write_is_not_lost(cluster_api, provider, monkeypatch):
+    replace, path = cluster_api.client.replace, cluster_api.path("machinedeployments", "pool")
+
+    def after_another(*arguments):
+        monkeypatch.setattr(cluster_api.client, "replace", replace)
+        cluster_api.plane.client.patch(path, {"spec": {"replicas": 6}})
+        return replace(*arguments)
+
+    monkeypatch.setattr(cluster_api.client, "replace", after_another)
+    provider.delete(staying(provider)[0])
+    assert provider.report().target == 5
+
+
+def test_does_not_shrink_where_another_machine_could_go(cluster_api, provider):
+    other = cluster_api.path("machines", cluster_api.all("machines")[1]["metadata"]["name"])
+    cluster_api.plane.client.patch(other, {"metadata": {"annotations": {DELETE_MACHINE: "yes"}}})
+    with pytest.raises(ProviderError, match="would go first"):
+        provider.delete(staying(provider)[0])
+    newer = cluster_api.add("MachineSet", "pool-newer", cluster_api.all("machinedeployments")[0], spec={})
+    cluster_api.add_machine(newer)
+    with pytest.raises(ProviderError, match="rollout"):
+        provider.delete(staying(provider)[1])
+    assert (provider.report().target, len(staying(provider))) == (3, 4)
+
+
+def test_a_booting_machine_is_no_failure_and_is_not_taken_back(cluster_api, provider):
+    provider.grow(5)
+    waiting = {"type": "InfrastructureReady", "status": "False", "reason": "WaitingForBootstrapData"}
+    cluster_api.add("Machine", "young", cluster_api.all("machinesets")[0], spec={}, status={"conditions": [waiting]})
+    provider.take_back()
+    report = provider.report()
+    (young,) = (machine.provider_id for machine in report.machines if machine.state == "creating")
+    assert (report.target, report.failure) == (4, None)
+    provider.delete(young)
+    assert (provider.report().target, len(staying(provider))) == (3, 3)
+
+
+def test_rivals_and_absence(cluster_api, provider):
+    spec = {"name": "pool-abcde", "namespace": cluster_api.namespace, "kind": "MachineSet"}
+    assert "MachineDeployment pool owns" in provider_for({"clusterAPI": spec}, cluster_api).report().rival
+    path, patch = cluster_api.path("machinedeployments", "pool"), "application/merge-patch+json"
+    manager = {"fieldManager": "capi-topology"}
+    cluster_api.client.call("PATCH", path, {"spec": {"replicas": 1}}, query=manager, content_type=patch)
+    assert "topology" in provider.report().rival
+    with pytest.raises(ProviderError, match='"absent" not found'):
+        provider_for({"clusterAPI": spec | {"name": "absent"}}, cluster_api).report()
+
+
+def test_template_lays_annotations_over_the_infrastructure(cluster_api):
+    status = {"capacity": {"cpu": "8", "memory": "32Gi", GPU: "2"}}
+    where = {"namespace": cluster_api.namespace}
+    cluster_api.plane.create(obj(f"{INFRASTRUCTURE}/v1beta2", "MetalMachineTemplate", "big", where, status=status))
+    reference = {"apiGroup": INFRASTRUCTURE, "kind": "MetalMachineTemplate", "name": "big"}
+
+    def template(name, **hints):
+        annotations = {CAPACITY + key.replace("_", "-"): value for key, value in hints.items()}
+        spec = cluster_api.add_group(name, annotations, {"spec": {"infrastructureRef": reference}})
+        return to_plain(provider_for(spec, cluster_api).template())
+
+    plugin = template("a", memory="30Gi", taints="nvidia.com/gpu=present:NoSchedule")
+    assert plugin == {"allocatable": {"cpu": "8", "memory": "30Gi", GPU: "2"}, "taints": [GPU_TAINT]}
+    known = template("b", dra_driver=NVIDIA, gpu_count="2", labels="cluster-api/accelerator=L4")
+    assert (known["gpus"], GPU in known["allocatable"]) == ({"model": "L4", "count": 2, "via": "dra"}, False)
+    assert len(template("c", dra_driver=NVIDIA, gpu_count="2")["resourceSlices"][0]["devices"]) == 2
+    with pytest.raises(ProviderError, match="memory: '30GB' is not a Kubernetes quantity"):
+        template("d", memory="30GB")

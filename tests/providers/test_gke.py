@@ -1,0 +1,73 @@
+import pytest
+
+from gpuscale.model.codec import to_plain
+from gpuscale.providers import PermissionDeniedError, ProviderError, QuotaError, ThrottledError
+from tests.builders import GPU_TAINT, ZONE
+from tests.providers.beds import provider_for, staying
+
+
+def test_an_operation_that_fails_later_is_reported_until_taken_back(gke):
+    gke.at_once, gke.operation_error = False, {"code": "QUOTA_EXCEEDED", "message": "Quota 'NVIDIA_L4_GPUS' exceeded."}
+    provider = provider_for(gke.add_group("l4"))
+    provider.grow(2)
+    with pytest.raises(ProviderError, match="not yet named"):
+        provider.take_back()
+    gke.settle()
+    report = provider.report()
+    assert (report.target, report.failure.kind, "NVIDIA_L4_GPUS" in report.failure.message) == (0, "quota", True)
+    provider.take_back()
+    assert provider.report().failure is None
+
+
+def test_a_resize_with_no_reply_is_not_undercut(gke):
+    gke.at_once = False
+    provider = provider_for(gke.add_group("l4"))
+    gke.wire.cut()
+    with pytest.raises(ProviderError):
+        provider.grow(5)
+    provider.grow(3)
+    gke.settle()
+    assert gke.sizes == [5, 5]
+    assert all(each.startswith("gce://lab/us-central1-a/gke-prod-l4-") for each in staying(provider))
+
+
+def test_rivals(gke):
+    spec = gke.add_group("l4", autoscaling={"enabled": True})
+    assert provider_for(spec).report().rival == "GKE's own autoscaler is on for the node pool l4"
+    gke.hides_pools = True
+    assert "container.clusters.get" in provider_for(spec).report().rival
+    gke.groups[spec["gke"]["instanceGroup"]]["status"] = {"autoscaler": "zones/a/autoscalers/by-cpu"}
+    assert "by-cpu" in provider_for(spec).report().rival
+
+
+@pytest.mark.parametrize(
+    ("status", "words", "error"),
+    [
+        (403, "Required 'compute.instanceGroupManagers.get' permission", PermissionDeniedError),
+        (403, "Quota exceeded for quota metric 'Queries' and limit 'Queries per minute'", ThrottledError),
+        (403, "Quota 'GPUS_ALL_REGIONS' exceeded", QuotaError),
+        (429, "Slow down", ThrottledError),
+        (503, "Try later", ProviderError),
+    ],
+)
+def test_errors_are_typed_and_in_googles_words(gke, status, words, error):
+    provider, gke.refusal = provider_for(gke.add_group("l4")), (status, words)
+    with pytest.raises(ProviderError) as raised:
+        provider.report()
+    assert (raised.type, str(raised.value)) == (error, words)
+
+
+def test_template_from_kube_env(gke):
+    labels = "cloud.google.com/gke-nvidia-gpu-dra-driver=true"
+    spec = gke.add_group("l4", zone="us-central1-b", labels=labels, taints="nvidia.com/gpu=present:NoSchedule")
+    template = to_plain(provider_for(spec).template())
+    assert (template["gpus"], template["taints"]) == ({"model": "L4", "count": 1, "via": "dra"}, [GPU_TAINT])
+    assert template["labels"].items() >= {"cloud.google.com/gke-nodepool": "l4", ZONE: "us-central1-b"}.items()
+
+
+def test_template_of_attached_and_shared_gpus(gke):
+    cards = [{"acceleratorType": "nvidia-tesla-t4", "acceleratorCount": 2}]
+    labels = "cloud.google.com/gke-max-shared-clients-per-gpu=4"
+    spec = gke.add_group("t4", machine_type="n1-standard-8", labels=labels, guestAccelerators=cards)
+    template = to_plain(provider_for(spec).template())
+    assert (template["gpus"], template["allocatable"]["cpu"]) == ({"model": "T4", "count": 2, "replicas": 4}, "7910m")

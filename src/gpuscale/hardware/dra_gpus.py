@@ -23,8 +23,10 @@ def dra_sets(pool: Pool, devices: Sequence[FullDevice], shares: Sequence[float])
         healthy = [gpu for gpu in gpus.values() if not pool.problem and all(d.members & ~tainted for d, _ in gpu)]
         first, sample = parts[0][0], parts[0][0].sample
         partitioned = _text(layout.driver, sample, "type") == "mig"
-        known = find_model(model) if partitioned or first.counter_set else None
         memory = sample.capacity.get("memory") or sample.capacity.get(f"{layout.driver}/memory")
+        listed = find_model(model)
+        known = listed if partitioned or first.counter_set or not memory else None
+        compute = _text(layout.driver, sample, "cudaComputeCapability") or (listed.compute if listed else "")
         sharing = "shared" if sample.allow_multiple_allocations or len(parts) > len(gpus) else ""
         if any(device.members.bit_count() > 1 for device, _ in parts):
             sharing = "dynamic partitions"
@@ -44,7 +46,7 @@ def dra_sets(pool: Pool, devices: Sequence[FullDevice], shares: Sequence[float])
                 names=(layout.driver,),
                 memory=known.memory.units if known else memory.value.units if memory else None,
                 driver_version=_text(layout.driver, sample, "driverVersion"),
-                compute_capability=_text(layout.driver, sample, "cudaComputeCapability").removesuffix(".0"),
+                compute_capability=compute.removesuffix(".0"),
             )
         )
     return sets

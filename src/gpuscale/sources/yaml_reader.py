@@ -25,7 +25,7 @@ def load_yaml(text: str, name: str) -> Iterator[Any]:
                     yield document
                     done += 1
             return
-        except ryaml.InvalidYamlError:
+        except (ryaml.InvalidYamlError, ValueError):  # the second for a mapping as a key, as in {{ this }}
             pass
     from gpuscale.sources.careful_yaml import load_carefully
 

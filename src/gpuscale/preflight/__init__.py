@@ -1,0 +1,1 @@
+"""Runs the nodeResources analyzers of Troubleshoot specs, with properties for GPUs."""

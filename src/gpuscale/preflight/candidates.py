@@ -1,0 +1,69 @@
+"""The nodes that a check looks at, and their properties."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from gpuscale.hardware.gpu_sets import GpuSet
+from gpuscale.model.nodes import Node, NodeInfo
+from gpuscale.model.quantity import NANO
+from gpuscale.model.wording import nearest
+from gpuscale.planning.survey import Survey
+from gpuscale.preflight.results import CheckError
+
+_RESOURCES = {"cpu": "cpu", "memory": "memory", "pod": "pods", "ephemeralStorage": "ephemeral-storage"}
+NODE_PROPERTIES = tuple(name + side for name in _RESOURCES for side in ("Capacity", "Allocatable"))
+NAMED_PROPERTIES = ("resourceCapacity", "resourceAllocatable")
+GPU_COUNTS = {"gpuCapacity": "physical", "gpuAllocatable": "healthy", "gpuFree": "free"}
+PROPERTIES = (*NODE_PROPERTIES, *NAMED_PROPERTIES, *GPU_COUNTS, "gpuMemory")
+
+
+class Candidate(NamedTuple):
+    """A real node, or the `copies` that a group could still add."""
+
+    node: Node
+    gpus: tuple[GpuSet, ...] = ()
+    copies: int = 1
+
+    def amounts(self, name: str, resource_name: str) -> list[tuple[int, int]]:
+        """A property's values in billionths, each with how often it occurs. gpuMemory has one for each GPU."""
+        if name in GPU_COUNTS:
+            return [(sum(getattr(each, GPU_COUNTS[name]) for each in self.gpus) * NANO, self.copies)]
+        if name == "gpuMemory":
+            offered = [each for each in self.gpus if each.via != "none"]
+            if any(each.memory is None for each in offered):
+                raise CheckError(f"neither labels nor devices tell the memory of the GPUs on {self.node.name}")
+            return [((each.memory or 0) * NANO, each.physical * self.copies) for each in offered]
+        side = self.node.status.capacity if name.endswith("Capacity") else self.node.allocatable
+        if name in NAMED_PROPERTIES:
+            return [(side[resource_name].nano, self.copies)] if resource_name in side else []
+        amount = side.get(_RESOURCES[name.removesuffix("Capacity").removesuffix("Allocatable")])
+        return [(amount.nano if amount else 0, self.copies)]
+
+
+def require_property(name: str, resource_name: str) -> None:
+    if name not in PROPERTIES:
+        raise CheckError(f"there is no property {name or '()'}; the nearest is {nearest(name, PROPERTIES, 0)}")
+    if name in NAMED_PROPERTIES and not resource_name:
+        raise CheckError(f"{name} needs filters.resourceName")
+
+
+def real_nodes(survey: Survey) -> list[Candidate]:
+    """GPUs that are offered both by a plugin and through DRA have a second set, with none of its own."""
+    return [Candidate(f.host.node, tuple(g for g in f.inventory.gpus if g.physical)) for f in survey.nodes.values()]
+
+
+def future_nodes(survey: Survey, notes: list[str]) -> Iterator[Candidate]:
+    if not survey.groups:
+        notes.append("includeNodeGroups is set, and no NodeGroup is known; give them with -f")
+    notes += (f"{fault}; it is not counted" for fault in survey.faults)
+    for name, view in survey.groups.items():
+        room = view.group.spec.max_size - len(view.nodes)
+        if room > 0 and (obstacle := "it is paused" if view.group.spec.paused else view.template.problem):
+            notes.append(f"NodeGroup {name} is not counted: {obstacle}")
+        elif room > 0:
+            node = view.template.node(f"{name} (new)")
+            status = replace(node.status, node_info=NodeInfo(node.metadata.labels.get("kubernetes.io/arch", "")))
+            gpus = tuple(each for each in view.blueprint.inventory.gpus if each.physical)
+            yield Candidate(replace(node, status=status), gpus, room)

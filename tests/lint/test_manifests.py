@@ -62,6 +62,8 @@ def test_reads_a_folder_with_json_lists_and_strangers(gpuscale, tmp_path):
     "manifest, fix",
     [
         (pod_with(nodeSelecter={}), "Write nodeSelector."),
+        (pod_with() | {"kind": "pod"}, "Write Pod."),
+        (deployment("d") | {"apiVersion": "extensions/v1beta1"}, "Write apps/v1."),
         (pod_with(container={"limits": {GPU: 1}}), "Move it under resources."),
         (pod_with(container={"tolerations": TOLERATE_GPU}), "Move it up to spec."),
         (obj("apps/v1", "Deployment", "d", spec={"tolerations": []}), "Move it under template.spec."),

@@ -6,13 +6,14 @@ from typing import Any
 
 import msgspec
 
-from gpuscale.lint.findings import Problem
+from gpuscale.lint.findings import Manifest, Problem, mapping
 from gpuscale.model.quantity import Quantity
 from gpuscale.model.wording import nearest
 
 POD_SPEC = "V1PodSpec"
 # Custom kinds add fields of their own to these, as Knative does.
 _EXTENDED = (POD_SPEC, "V1Container")
+_BUILT_IN = ("", "apps", "batch", "extensions", "resource.k8s.io")
 _WANTED = {"str": (str, "text"), "int": (int, "a whole number"), "bool": (bool, "true or false")}
 Holders = tuple[tuple[str, str], ...]
 """The field and type of each mapping on the way down."""
@@ -28,6 +29,21 @@ def _table() -> dict[str, Any]:
 def shape_of_kind(api_version: str, kind: str) -> str | None:
     shape: str | None = _table()["kinds"].get(f"{api_version} {kind}")
     return shape
+
+
+def identity_problems(manifest: Manifest) -> Iterator[Problem]:
+    """A slip in the kind would otherwise pass for a custom kind, and go unchecked."""
+    known = {name.partition(" ")[2]: name.partition(" ")[0] for name in _table()["kinds"]}
+    group, meta = manifest.api_version.rpartition("/")[0], mapping(manifest.data, "metadata")
+    if shape_of_kind(manifest.api_version, manifest.kind):
+        if not meta.get("name") and not meta.get("generateName"):
+            yield Problem("invalid-value", "metadata", "it has no name")
+    elif group in _BUILT_IN and (kind := nearest(manifest.kind, known, 0.93)):
+        summary = f"Kubernetes has no {manifest.api_version} {manifest.kind}"
+        if kind != manifest.kind:
+            yield Problem("invalid-value", "kind", summary, f"Write {kind}.")
+        else:
+            yield Problem("invalid-value", "apiVersion", summary, f"Write {known[kind].partition('beta')[0]}.")
 
 
 def field_problems(

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from gpuscale.lint.claims import claim_problems
 from gpuscale.lint.configuration import is_configuration, problem_in, read_configuration
-from gpuscale.lint.fields import POD_SPEC, field_problems, shape_of_kind
+from gpuscale.lint.fields import POD_SPEC, field_problems, identity_problems, shape_of_kind
 from gpuscale.lint.findings import Finding, Manifest, Problem, mapping
 from gpuscale.lint.placement import Placement
 from gpuscale.lint.pod_specs import pod_problems, pod_specs_in
@@ -49,7 +49,7 @@ class Linter:
 
     def _own_problems(self, manifest: Manifest, others: Sequence[Manifest]) -> list[Problem]:
         shape = shape_of_kind(manifest.api_version, manifest.kind)
-        problems = list(field_problems(manifest.data, shape)) if shape else []
+        problems = [*identity_problems(manifest), *field_problems(manifest.data, shape or "any")]
         for path, spec in pod_specs_in(manifest):
             if shape is None:
                 problems += field_problems(spec, POD_SPEC, path, custom=not is_configuration(manifest))

@@ -13,9 +13,10 @@ from gpuscale.model.config import StatusRecord
 from gpuscale.model.errors import ClusterError, InputError
 from gpuscale.model.kinds import KIND_OF, Kind
 from gpuscale.model.meta import LabelSelector, Object, Requirement
+from gpuscale.model.policies import ResourceQuota
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.model.wording import listed
-from gpuscale.sources.dumps import read_dumps
+from gpuscale.sources.dumps import Tap, read_dumps
 
 if TYPE_CHECKING:
     from gpuscale.kube.client import Client
@@ -33,6 +34,7 @@ class Inputs:
     all_namespaces: bool = False
     selector: str | None = None
     example: bool = False
+    tap: Tap | None = None
 
     def __post_init__(self) -> None:
         if self.example:
@@ -61,11 +63,14 @@ class Inputs:
 
             overlay = read_overlay(self.overlays, warn)
         if self.dumps:
-            snapshot = read_dumps(self.dumps, warn)
+            snapshot = read_dumps(self.dumps, warn, self.tap)
         else:
             from gpuscale.sources.live import PLANNING_KINDS, read_cluster
 
-            snapshot = read_cluster(self.client, kinds or PLANNING_KINDS, self.default_namespace)
+            quotas = [KIND_OF[ResourceQuota]] if overlay else []
+            snapshot = read_cluster(self.client, kinds or (*PLANNING_KINDS, *quotas), self.default_namespace)
+        if self.tap:
+            list(self.tap(document for _, document in overlay))
         if overlay or snapshot.all(StatusRecord):
             from gpuscale.sources.overlay import lay_over, recall_statuses
 
@@ -87,8 +92,8 @@ class Inputs:
 def refuse_faults(faults: Iterable["Fault"], snapshot: Snapshot) -> None:
     """A fault in a file is the caller's to mend. One in a cluster's own object disables only that object."""
     for fault in faults:
-        origin = snapshot.origins.get((type(fault.obj), fault.obj.key), "the cluster")
-        if origin != "the cluster" and not fault.obj.metadata.uid:
+        origin = snapshot.origins.get((type(fault.obj), fault.obj.key))
+        if origin and not fault.obj.metadata.uid:
             raise InputError(f"{origin}: {fault}")
 
 

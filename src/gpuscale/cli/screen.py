@@ -12,6 +12,7 @@ from rich.text import Text
 from gpuscale.cli.output import printable
 
 Cell = str | Text
+_LABEL = 15
 
 
 def styled(text: str, style: str = "") -> Text:
@@ -42,6 +43,36 @@ class Screen:
                 self.console.print(styled(" " * indent + line, "cyan"), soft_wrap=True)
             else:
                 self.line(line, indent=indent)
+
+    def labelled(self, label: str, text: str) -> None:
+        """A paragraph that hangs beside a short label."""
+        if self.interactive:
+            row = Table.grid()
+            row.add_column(width=_LABEL, style="dim")
+            row.add_column(overflow="fold")
+            row.add_row(styled(f"  {label}"), styled(text))
+            self.console.print(row)
+        else:
+            self.line(f"  {label}".ljust(_LABEL), " ".join(text.split("\n")))
+
+    def annotated_table(self, headers: Sequence[str], rows: Sequence[Sequence[Cell]], notes: Sequence[str]) -> None:
+        """For a terminal: one line a row, with the first two columns cut to fit, and a note under each."""
+        lines = [[styled(header.lstrip(">"), "dim") for header in headers], *([_text(c) for c in row] for row in rows)]
+        widths = [max(cell.cell_len for cell in column) for column in zip(*lines, strict=True)]
+        while sum(widths) + 2 * (len(widths) - 1) > self.console.width and max(widths[:2]) > 8:
+            widths[1 if widths[1] > max(widths[0] // 2, 8) else 0] -= 1
+        for line, note in zip(lines, ["", *notes], strict=True):
+            for place, (header, width) in enumerate(zip(headers, widths, strict=True)):
+                if line[place].cell_len > width:
+                    # Node names differ at their ends, models at their beginnings.
+                    plain = line[place].plain
+                    line[place] = Text(
+                        f"{plain[: width - 1]}…" if place else f"…{plain[1 - width :]}", line[place].style
+                    )
+                line[place].align("right" if header.startswith(">") else "left", width)
+            self.console.print(Text("  ").join(line), no_wrap=True, overflow="ellipsis")
+            if note:
+                self.line(styled(note, "dim"), indent=2)
 
     def heading(self, text: str) -> None:
         self.line(styled(text, "bold"))

@@ -1,7 +1,8 @@
 """Requests, with retries and errors in one place."""
 
+import copy
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -50,6 +51,13 @@ class Client:
     def __init__(self, credentials: Credentials, timeout: float = 30) -> None:
         self._credentials = credentials
         self._timeout = timeout
+        self._fence: Callable[[], None] = lambda: None
+
+    def fenced(self, fence: Callable[[], None]) -> "Client":
+        """A client that calls `fence`, which raises to forbid it, just before each write."""
+        client = copy.copy(self)
+        client._fence = fence
+        return client
 
     @property
     def namespace(self) -> str:
@@ -178,6 +186,8 @@ class Client:
         headers = {"Accept": "application/json, */*", "User-Agent": "gpuscale", **self._credentials.headers()}
         if body is not None:
             headers["Content-Type"] = content_type
+        if method != "GET":
+            self._fence()
         if not stream:
             headers["Accept-Encoding"] = "gzip"
         try:

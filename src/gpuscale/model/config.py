@@ -125,6 +125,8 @@ class NodeGroupStatus(Struct, frozen=True):
     backoff: Backoff | None = None
     failed_boots: int = 0
     last_scale_up: datetime | None = None
+    unneeded_since: dict[str, datetime] = {}
+    """For each node that can go, since when."""
     learned_template: NodeTemplate | None = None
     spec_digest: str = ""
     """The template and provider that `learnedTemplate` and `failedBoots` were seen under."""

@@ -91,6 +91,7 @@ DESCRIPTIONS: dict[type, dict[str, str]] = {
         "backoff": "Set after a failure to get nodes.",
         "failedBoots": "Nodes in a row that never became usable.",
         "lastScaleUp": "When the group was last grown.",
+        "unneededSince": "For each node that can go, since when.",
         "learnedTemplate": "What a healthy node showed, kept for when the group is empty.",
         "specDigest": "Stands for the template and provider that learnedTemplate and failedBoots were seen under.",
         "conditions": "Among them CanScaleFromZero, which says whether a new node can be predicted.",

@@ -29,6 +29,8 @@ class Snapshot:
         """Single objects of a live cluster that could not be used, with the reason."""
         self.origins: dict[tuple[type[Object], str], str] = {}
         """The file that each configuration object came from."""
+        self.over_quota: dict[str, str] = {}
+        """Pods from -f that a ResourceQuota would refuse, with the reason."""
         self.from_dump = False
         for obj in objects:
             self.put(obj)
@@ -85,6 +87,7 @@ class Snapshot:
         other = Snapshot(obj for table in self._objects.values() for obj in table.values())
         other.taken_at, other.from_dump = self.taken_at, self.from_dump
         other.unknown, other.invalid, other.origins = dict(self.unknown), dict(self.invalid), dict(self.origins)
+        other.over_quota = dict(self.over_quota)
         return other
 
     def _unlist(self, pod: Pod) -> None:

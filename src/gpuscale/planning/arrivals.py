@@ -41,7 +41,12 @@ def stand_up(cluster: Cluster, offer: Offer) -> list[Host]:
         return {**offer.assumed_labels, unit.label: unit_id}, spanning[unit_id]
 
     hosts = [blueprint.complete(facts, *join(facts.host.labels.get(unit.label))) for facts in starting]
-    return hosts + [blueprint.stamp(f"{view.name}#coming-{i}", *join(None)) for i in range(view.unregistered)]
+    hosts += [blueprint.stamp(f"{view.name}#coming-{i}", *join(None)) for i in range(view.unregistered)]
+    # A unit that stays short never gets its devices. Unit by unit, so that promises fall as they were made.
+    return sorted(
+        (h for h in hosts if members[h.labels[unit.label]] >= unit.size),
+        key=lambda h: list(members).index(h.labels[unit.label]),
+    )
 
 
 def match_promises(promises: Sequence[Promise], arriving: Mapping[Host, str], cluster: Cluster) -> dict[Host, Promise]:

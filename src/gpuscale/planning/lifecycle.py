@@ -20,6 +20,7 @@ class Phase(Enum):
     UNREADY = "unready"
     DEVICES_MISSING = "devices-missing"
     FAILED_BOOT = "failed-boot"
+    UNWANTED = "unwanted"
     LEAVING = "leaving"
 
 

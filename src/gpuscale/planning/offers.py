@@ -29,7 +29,7 @@ class Offer:
         """How many nodes the smallest purchase has."""
         self.charge = charge
         self.price = view.group.spec.price_per_hour
-        self.closed = _closed(view, policy, now)
+        self.closed = closed(view, policy, now)
         self.assumed_labels: dict[str, str] = {}
         """Labels that pods want and that only a real node can confirm."""
         self._policy = policy
@@ -98,7 +98,7 @@ class Offer:
         )
 
 
-def _closed(view: GroupView, policy: PolicySpec, now: float) -> Obstacle | None:
+def closed(view: GroupView, policy: PolicySpec, now: float) -> Obstacle | None:
     """Why nothing can be bought from the group just now, however small."""
     backoff = view.status.backoff
     if view.state.out_of_reach:

@@ -48,7 +48,7 @@ class Planner:
             headroom = up.add_headroom()
             seats, purchases, bounds = up.seats(), list(up.cart.purchases), list(up.server.expanders.bounds)
             plan = Plan(up.scale_ups(seats), up.waiting, notes=notes + up.notes)
-            promises = [up.promise(host, group, awaited) for host, group in up.arriving.items()]
+            promises = up.open_promises(awaited)
             bought = [up.promise(host, each.offer.name, awaited) for each in purchases for host in each.hosts]
             # Headroom is not tied to where it was seated: keep its nodes, and let scale-down seat it afresh.
             cluster.roll_back(mark)

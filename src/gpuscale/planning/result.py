@@ -46,7 +46,7 @@ class Removal(Entry):
     group: str
     price_per_hour: float | None
     reason: str
-    """One of: empty, underutilized, unready, failed-boot."""
+    """One of: empty, underutilized, unready, failed-boot, incomplete-set."""
     summary: str
     evictions: list[str]
     unit: str = ""

@@ -102,7 +102,8 @@ class ScaleDownPlanner:
         if keep := self._floor(unit, view):
             return keep
         for facts in unit:
-            cluster.remove_host(facts.host)
+            if cluster.hosts.get(facts.host.name) is facts.host:
+                cluster.remove_host(facts.host)
         cluster.release_claims(pods)
         if keep := self._crowded_headroom():
             return keep
@@ -160,6 +161,8 @@ class ScaleDownPlanner:
                 "failed-boot",
                 f"it never offered {lacking}" if lacking else "its startup taint never went",
             )
+        elif facts.phase is Phase.UNWANTED:
+            reason, summary = "incomplete-set", "the rest of the nodes that it was bought with are not coming"
         elif pods:
             reason, summary = "underutilized", describe_utilization(facts, self._cluster)
         else:

@@ -13,6 +13,7 @@ from gpuscale.planning.batches import Batch, batch_up, seats_of
 from gpuscale.planning.cart import Cart
 from gpuscale.planning.gangs import Gang, gang_of, held_back, members_on_nodes
 from gpuscale.planning.headroom import headroom_name, headroom_pods
+from gpuscale.planning.lifecycle import Phase
 from gpuscale.planning.limits import Limits
 from gpuscale.planning.minimums import grow_to_limit_minimums, grow_to_min_sizes
 from gpuscale.planning.offers import Offer
@@ -40,9 +41,18 @@ class ScaleUpPlanner:
         self._batches: list[Batch] = []
         self._gang_names: dict[str, str] = {}
         self._pending = sorted(
-            (pod for pod in cluster.snapshot.pending_pods() if not pod.belongs_to_node),
+            (
+                pod
+                for pod in cluster.snapshot.pending_pods()
+                if not pod.belongs_to_node and pod.key not in state.untried
+            ),
             key=lambda pod: (pod.metadata.created, pod.key),
         )
+        # The pods that replace evicted ones must not be judged against a node, and pods, that are about to go.
+        for name, facts in survey.nodes.items():
+            if facts.phase is Phase.LEAVING or (facts.draining and name in state.evicting):
+                cluster.remove_host(facts.host)
+                cluster.release_claims([pod for pod in facts.pods if pod.metadata.deletion_timestamp])
         offers = [Offer(view, limits.unit_charge(view), survey.policy, now) for view in survey.groups.values()]
         choosy = [pod for pod in self._pending if pod.spec.node_selector or pod.spec.affinity]
         for offer in offers if choosy else ():
@@ -59,7 +69,9 @@ class ScaleUpPlanner:
         expendable: list[Pod] = []
         gangs: dict[Gang, list[Pod]] = {}
         for pod in self._pending:
-            if reason := held_back(pod, snapshot):
+            if pod.key in snapshot.over_quota:
+                self._wait([pod], "quota-exceeded", snapshot.over_quota[pod.key])
+            elif reason := held_back(pod, snapshot):
                 self._wait([pod], "scheduling-gated", reason)
             elif pod.priority < cutoff or pod.metadata.annotations.get(NO_SCALE_UP) == "false":
                 expendable.append(pod)
@@ -217,6 +229,15 @@ class ScaleUpPlanner:
                     NewNode([pod.key for pod, room in named if not room], [room for _, room in named if room])
                 )
         return [by_group[name] for name in sorted(by_group)]
+
+    def open_promises(self, seats: dict[Host, list[Pod]]) -> list[Promise]:
+        """For the nodes on their way, and for those that have come while their pods still wait."""
+        come = {
+            host: promise.group
+            for host, promise in self._matched.items()
+            if host in seats or promise.gangs & self.broken_gangs
+        }
+        return [self.promise(host, group, seats) for host, group in (self.arriving | come).items()]
 
     def promise(self, host: Host, group: str, seats: dict[Host, list[Pod]]) -> Promise:
         pods = tuple(pod.key for pod in seats.get(host, ()))

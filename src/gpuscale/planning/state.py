@@ -41,3 +41,7 @@ class State:
     """Nodes whose own evictions have already drawn on the disruption budgets."""
     deleted: AbstractSet[str] = frozenset()
     """Nodes whose machines have been deleted."""
+    unwanted: AbstractSet[str] = frozenset()
+    """Nodes to give back without waiting for them to start."""
+    untried: AbstractSet[str] = frozenset()
+    """Pods that are left to the scheduler for now."""

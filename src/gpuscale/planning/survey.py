@@ -97,6 +97,9 @@ class Surveyor:
             group = snapshot.all(NodeGroup)[name]
             known = state.groups.get(name) or GroupState(group.status)
             survey.groups[name] = self._view(group, known, _staying(nodes, known, state), survey, daemons, now)
+        for name in state.unwanted:
+            if name in survey.nodes and survey.nodes[name].phase is Phase.STARTING:
+                survey.nodes[name].phase = Phase.UNWANTED
         return survey
 
     def _configure(self) -> tuple[list[Fault], Stocktaker, dict[str, dict[str, str]]]:

@@ -178,13 +178,15 @@ class Cluster:
         holding = [pod for pod in pods if pod.spec.resource_claims or pod.status.extended_resource_claim_status]
         names = {pod.name for pod in holding}
         for claim in {c.key: c for pod in holding for c in claims_of(pod, self.snapshot)}.values():
-            if claim.key in self.filters.trial_reach or any(c.name not in names for c in claim.status.reserved_for):
-                continue
-            self._set_reach(claim.key, None)
-            for result in claim.results:
-                if pool := self.devices.pools.get((result.driver, result.pool)):
-                    self._undo.append(partial(setattr, pool, "ledger", pool.ledger))
-                    pool.book([result], -1)
+            if claim.key not in self.filters.trial_reach and all(c.name in names for c in claim.status.reserved_for):
+                self.release_claim(claim)
+
+    def release_claim(self, claim: ResourceClaim) -> None:
+        self._set_reach(claim.key, None)
+        for result in claim.results:
+            if pool := self.devices.pools.get((result.driver, result.pool)):
+                self._undo.append(partial(setattr, pool, "ledger", pool.ledger))
+                pool.book([result], -1)
 
     def _set_reach(self, key: str, reach: tuple[NodeSelector, ...] | None) -> None:
         reaches = self.filters.trial_reach

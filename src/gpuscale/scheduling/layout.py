@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from gpuscale.model.dra import Attribute, Capacity, Device, SliceContents
 from gpuscale.model.meta import first_untolerated
 from gpuscale.scheduling.claims import Need
@@ -59,6 +61,7 @@ class Layout:
     """Nodes with equal devices share one, and so share the work of matching them."""
 
     def __init__(self, slices: Sequence[SliceContents], unknown: Mapping[str, Attribute] | None = None) -> None:
+        slices = _scoped(slices)
         self.driver = slices[0].driver
         self.devices = tuple(device for contents in slices for device in contents.devices)
         self.unknown = unknown or {}
@@ -157,6 +160,26 @@ class Layout:
             elif not result:
                 return False
         return answer
+
+
+def _scoped(slices: Sequence[SliceContents]) -> Sequence[SliceContents]:
+    """In 1.34 a counter set is named only within its slice, so two slices of a pool may use one name."""
+    names = [each.name for contents in slices for each in contents.shared_counters]
+    if len(set(names)) == len(names) or not all(contents.devices for contents in slices):
+        return slices
+
+    def renamed(device: Device, i: int) -> Device:
+        uses = (replace(use, counter_set=f"{use.counter_set}@{i}") for use in device.consumes_counters)
+        return replace(device, consumes_counters=tuple(uses))
+
+    return [
+        replace(
+            contents,
+            devices=tuple(renamed(device, i) for device in contents.devices),
+            shared_counters=tuple(replace(each, name=f"{each.name}@{i}") for each in contents.shared_counters),
+        )
+        for i, contents in enumerate(slices)
+    ]
 
 
 def _unmodelled(device: Device) -> str:

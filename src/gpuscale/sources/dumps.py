@@ -18,6 +18,8 @@ from gpuscale.sources.files import files_at
 from gpuscale.sources.text import clean
 
 Warn = Callable[[str], None]
+Tap = Callable[[Iterator[Document]], Iterator[Document]]
+"""Sees documents whole on their way to being decoded, since a pipe cannot be read twice."""
 
 
 class PathReader:
@@ -87,12 +89,12 @@ def is_wanted(obj: Object) -> bool:
     return not isinstance(obj, StatusRecord) or STATUS_LABEL in obj.metadata.labels
 
 
-def read_dumps(paths: Sequence[str], warn: Warn) -> Snapshot:
+def read_dumps(paths: Sequence[str], warn: Warn, tap: Tap | None = None) -> Snapshot:
     snapshot, reader = Snapshot(), PathReader(warn)
     snapshot.from_dump = True
     for path in paths:
         for origin, documents in reader.read(path):
-            _load(snapshot, documents, origin)
+            _load(snapshot, tap(documents) if tap else documents, origin)
     snapshot.unknown |= reader.unknown
     if reader.saw_bundle:
         bundles.mark_missing_dra(snapshot)

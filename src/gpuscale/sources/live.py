@@ -12,7 +12,7 @@ from gpuscale.kube.discovery import Discovery
 from gpuscale.model.codec import convert, decode
 from gpuscale.model.config import STATUS_LABEL, StatusRecord
 from gpuscale.model.errors import InputError
-from gpuscale.model.kinds import CONFIGURATION, KINDS, Kind
+from gpuscale.model.kinds import KINDS, Kind
 from gpuscale.model.meta import Object, ObjectMeta
 from gpuscale.model.pods import Gate, Pod, PodSpec
 from gpuscale.model.snapshot import Snapshot
@@ -87,5 +87,4 @@ def read_cluster(client: Client, kinds: Iterable[Kind] = ALL_KINDS, namespace: s
         for objects in pool.map(lambda each: read(*each), served):
             for obj in objects:
                 store(snapshot, obj)
-    snapshot.origins |= {(struct, key): "the cluster" for struct in CONFIGURATION for key in snapshot.all(struct)}
     return snapshot

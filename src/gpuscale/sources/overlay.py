@@ -18,6 +18,7 @@ from gpuscale.model.snapshot import Snapshot
 from gpuscale.model.storage import PersistentVolumeClaim
 from gpuscale.model.workloads import Workload
 from gpuscale.scheduling.pod_kinds import claims_of
+from gpuscale.scheduling.quotas import Quotas
 from gpuscale.sources.documents import Document
 from gpuscale.sources.dumps import PathReader, Warn, decode_document, is_wanted, kind_of
 from gpuscale.sources.expansion import Expander, pod_sets_in
@@ -37,16 +38,18 @@ def _named(document: Document) -> Document:
     return document._replace(data=data)
 
 
-def configuration_in(overlay: Sequence[tuple[str, Document]]) -> Snapshot:
-    """For `run`, which acts only on what is real."""
-    snapshot = Snapshot()
+def configuration_in(overlay: Sequence[tuple[str, Document]], *, alone: bool) -> Snapshot:
+    """`alone` refuses all else, for `run`, which acts only on what is real."""
+    configuration = []
     for origin, document in overlay:
         kind = kind_of(document, origin)
-        if kind is None or kind.struct not in CONFIGURATION:
-            raise InputError(
-                f"{origin}: {document.label()}: without --dry-run, -f takes only NodeGroups and an AutoscalingPolicy"
-            )
-    lay_over(snapshot, overlay)
+        if kind is not None and kind.struct in CONFIGURATION:
+            configuration.append((origin, document))
+        elif alone:
+            problem = "without --dry-run, -f takes only NodeGroups and an AutoscalingPolicy"
+            raise InputError(f"{origin}: {document.label()}: {problem}")
+    snapshot = Snapshot()
+    lay_over(snapshot, configuration)
     return snapshot
 
 
@@ -65,7 +68,7 @@ def lay_over(snapshot: Snapshot, overlay: Sequence[tuple[str, Document]], namesp
             if isinstance(obj, CONFIGURATION):
                 snapshot.origins[type(obj), obj.key] = origin
                 snapshot.invalid.pop((type(obj), obj.key), None)
-    before = dict(snapshot.all(Pod)) if any(isinstance(obj, Workload) for _, _, obj in makers) else {}
+    before = dict(snapshot.all(Pod)) if makers else {}
     expander = Expander(snapshot)
     # A file that holds a workload and its pods too is a dump; those pods count towards it.
     for origin, document, obj in sorted(makers, key=lambda maker: not isinstance(maker[2], Pod)):
@@ -73,11 +76,22 @@ def lay_over(snapshot: Snapshot, overlay: Sequence[tuple[str, Document]], namesp
             _make_pods(snapshot, expander, document, obj, namespace)
         except InputError as error:
             raise InputError(f"{origin}: {document.label()}: {error}") from None
+    if makers:
+        _settle_pods(snapshot, before)
+
+
+def _settle_pods(snapshot: Snapshot, before: dict[str, Pod]) -> None:
+    """Free what the replaced pods held, and charge the new ones to their namespace's quota."""
+    quotas = Quotas(snapshot, before.values())
     for key, pod in before.items():
         if snapshot.get(Pod, key) is not pod:
+            quotas.release(pod)
             for claim in claims_of(pod, snapshot):
                 if claim.metadata.controller:
                     snapshot.remove(ResourceClaim, claim.key)
+    for key, pod in snapshot.all(Pod).items():
+        if pod.pending and before.get(key) is not pod and (refusal := quotas.admit(pod)):
+            snapshot.over_quota[key] = refusal
 
 
 def _make_pods(snapshot: Snapshot, expander: Expander, document: Document, obj: Object | None, namespace: str) -> None:
@@ -112,7 +126,7 @@ def recall_statuses(snapshot: Snapshot) -> None:
     """Give the groups that came from files the status that `run` keeps for them in ConfigMaps."""
     for record in snapshot.all(StatusRecord).values():
         group = snapshot.get(NodeGroup, record.metadata.labels.get(STATUS_LABEL, ""))
-        if group and group.status == NodeGroupStatus():
+        if group and (NodeGroup, group.name) in snapshot.origins:
             try:
                 status = convert(msgspec.json.decode(record.data.get("status", "{}")), NodeGroupStatus)
             except (InputError, msgspec.DecodeError) as error:

@@ -42,8 +42,7 @@ class ClusterWatch:
 
     def __init__(self, client: Client, kinds: Iterable[Kind], on_change: Callable[[], None] = lambda: None) -> None:
         self.snapshot = Snapshot()
-        self.pinned: set[tuple[type[Object], str]] = set()
-        """Objects from files, which the cluster's own of the same name do not replace."""
+        self._pinned: set[tuple[type[Object], str]] = set()
         self._client = client
         self._on_change = on_change
         self._updates: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
@@ -52,8 +51,22 @@ class ClusterWatch:
         self._unlisted = set(self._problems)
 
     def start(self) -> None:
+        self._client.get("/version")  # a cluster that cannot be reached at all is an error, not a long wait
         for kind in list(self._problems):
             threading.Thread(target=self._follow, args=(kind,), name=f"watch {kind.resource}", daemon=True).start()
+
+    def wait_until_listed(self) -> None:
+        """Or until stopped."""
+        while not self.listed and not self._stopped.wait(0.05):
+            self.catch_up()
+
+    def pin(self, add: Callable[[Snapshot], None]) -> None:
+        """What `add` puts in is never replaced or removed by the cluster's objects of the same name."""
+        self.snapshot.take_changes()
+        add(self.snapshot)
+        self._pinned = {(type(new), new.key) for _, new in self.snapshot.take_changes() if new} | set(
+            self.snapshot.origins
+        )
 
     def stop(self) -> None:
         self._stopped.set()
@@ -127,11 +140,11 @@ class ClusterWatch:
             yield msgspec.json.decode(event.object, type=_Envelope).metadata.resource_version
 
     def _put(self, kind: Kind, obj: Object | Unusable) -> None:
-        if (kind.struct, obj.key) not in self.pinned:
+        if (kind.struct, obj.key) not in self._pinned:
             store(self.snapshot, obj)
 
     def _remove(self, kind: Kind, key: str) -> None:
-        if (kind.struct, key) not in self.pinned:
+        if (kind.struct, key) not in self._pinned:
             self.snapshot.remove(kind.struct, key)
             self.snapshot.invalid.pop((kind.struct, key), None)
 

@@ -1,0 +1,184 @@
+import gc
+import sys
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from gpuscale.cli import options
+from gpuscale.cli.output import emit, price, warn
+from gpuscale.model.errors import InputError
+from gpuscale.model.wording import counted, listed
+
+if TYPE_CHECKING:
+    from gpuscale.cli.inputs import Inputs
+    from gpuscale.cli.screen import Cell, Screen
+    from gpuscale.diagnosis.status import NodeStatus, Status
+    from gpuscale.planning.planner import Planner
+
+_BAR = 10
+
+
+@click.command()
+@options.cluster
+@options.example
+@options.output
+@click.option("-w", "--watch", is_flag=True, help="Show it again whenever it changes, until Ctrl-C.")
+def command(output: str, watch: bool, **flags: Any) -> None:
+    """Show which GPUs exist, who holds them, and how full each node is.
+
+    -l selects nodes. USED and FREE count what is advertised, so each time-sliced replica and MIG instance counts.
+    """
+    from gpuscale.cli.inputs import Inputs
+    from gpuscale.model.nodes import Node
+    from gpuscale.model.pods import Pod
+    from gpuscale.planning.absences import absences
+    from gpuscale.planning.planner import Planner
+
+    inputs = Inputs(**flags)
+    if watch:
+        if inputs.dumps:
+            raise InputError("--watch follows a live cluster, so it cannot be used with --from")
+        _watch(inputs, output)
+        return
+    snapshot = inputs.read(needs=(Node, Pod))
+    status = _status(Planner(snapshot), inputs)
+    for note in absences(snapshot, scaling=False):
+        warn(note)
+    _print(status, output)
+
+
+def _status(planner: "Planner", inputs: "Inputs") -> "Status":
+    from gpuscale.cli.inputs import refuse_faults
+    from gpuscale.diagnosis.status import status_of
+    from gpuscale.planning.state import State
+
+    now = inputs.moment(planner.snapshot)
+    survey = planner.survey(State(), now)
+    refuse_faults(survey.faults, planner.snapshot)
+    return status_of(planner.cluster, survey, inputs.labels, now)
+
+
+def _watch(inputs: "Inputs", output: str) -> None:
+    from gpuscale.model.kinds import KIND_OF
+    from gpuscale.planning.planner import Planner
+    from gpuscale.sources.live import PLANNING_KINDS
+    from gpuscale.sources.overlay import lay_over, read_overlay, recall_statuses
+    from gpuscale.sources.watching import ClusterWatch
+
+    gc.enable()
+    overlay = read_overlay(inputs.overlays, warn)
+    watch, shown, complaint = ClusterWatch(inputs.client, PLANNING_KINDS), None, ""
+    try:
+        watch.start()
+        watch.wait_until_listed()
+        watch.pin(lambda snapshot: lay_over(snapshot, overlay, inputs.default_namespace))
+        planner = Planner(watch.snapshot)
+        while True:
+            watch.catch_up()
+            recall_statuses(watch.snapshot)
+            unknown = listed(KIND_OF[struct].resource for struct in watch.snapshot.unknown if KIND_OF[struct].planning)
+            problem = f"this may be out of date: {watch.stale}" if watch.stale else unknown and f"cannot read {unknown}"
+            if (status := _status(planner, inputs)) != shown or problem != complaint:
+                if output == "table":
+                    click.clear()
+                if shown and output != "json":
+                    click.echo("---" if output == "yaml" else "")
+                _print(status, output)
+                if problem:
+                    warn(problem)
+                shown, complaint = status, problem
+            time.sleep(1)
+    except KeyboardInterrupt:
+        watch.stop()
+
+
+def _print(status: "Status", output: str) -> None:
+    if output != "table":
+        emit(status, output)
+        return
+    from gpuscale.cli.screen import Screen
+
+    screen, totals = Screen(), status.totals
+    screen.heading(
+        f"{counted(totals.physical_gpus, 'GPU')} on {counted(totals.nodes, 'node')}: {totals.allocatable} allocatable, "
+        f"{totals.used:g} used, {totals.free:g} free, {counted(totals.pending_pods, 'pod')} pending"
+    )
+    if totals.price_per_hour is not None:
+        unpriced = f" ({counted(totals.unpriced_nodes, 'node')} with no price)" if totals.unpriced_nodes else ""
+        screen.line(
+            f"{price(totals.price_per_hour)}/h, of which {price(totals.idle_price_per_hour)}/h is idle{unpriced}"
+        )
+    if status.nodes:
+        screen.line()
+        _print_nodes(screen, status.nodes)
+    if status.groups:
+        screen.line()
+        rows = (
+            (g.group, str(g.size), str(g.min_size), str(g.max_size), price(g.price_per_hour), g.state)
+            for g in status.groups
+        )
+        screen.table(("GROUP", ">SIZE", ">MIN", ">MAX", ">NODE/H", "STATE"), rows)
+    if status.pending:
+        screen.line()
+        screen.line(f"Pending: {listed(status.pending, 4)}. `gpuscale why -A` explains.")
+    sys.stdout.flush()
+
+
+def _print_nodes(screen: "Screen", nodes: "list[NodeStatus]") -> None:
+    from gpuscale.cli.screen import styled
+
+    def gpus(node: "NodeStatus") -> str:
+        model = (node.model or "GPU").replace("NVIDIA", "").replace("nvidia", "").strip(" -")
+        return f"{node.physical_gpus} x {model}" if node.physical_gpus else "-"
+
+    def offered(node: "NodeStatus") -> str:
+        return "; ".join(node.offered_as).replace("device-plugin", "plugin").replace("none", "not advertised")
+
+    def amounts(node: "NodeStatus") -> list[str]:
+        return (
+            [f"{round(node.used, 2):g}/{node.allocatable}", f"{round(node.free, 2):g}"]
+            if node.offered_as
+            else ["-", "-"]
+        )
+
+    if not screen.interactive:
+        rows = (
+            (
+                n.node,
+                n.phase,
+                gpus(n),
+                offered(n) or "-",
+                *amounts(n),
+                f"{n.utilization:.0%}",
+                price(n.idle_price_per_hour),
+                ",".join(n.taints) or "-",
+                listed(n.holders) or "-",
+            )
+            for n in nodes
+        )
+        screen.table(
+            ("NODE", "PHASE", "GPUS", "OFFERED", ">USED", ">FREE", ">FULL", ">IDLE/H", "TAINTS", "HOLDERS"), rows
+        )
+        return
+    # At 80 columns the rest does not fit beside the figures, so it goes under them.
+    lines: list[Sequence[Cell]] = []
+    notes = []
+    for node in nodes:
+        filled = min(round(node.utilization * _BAR), _BAR)
+        bar = styled("█" * filled, "green" if node.utilization > 0.5 else "yellow") + styled(
+            "░" * (_BAR - filled), "dim"
+        )
+        lines.append(
+            (
+                styled(node.node, "bold"),
+                gpus(node),
+                *amounts(node),
+                bar + f" {node.utilization:4.0%}",
+                price(node.idle_price_per_hour),
+            )
+        )
+        parts = (node.phase * (node.phase != "ready"), offered(node), listed(node.holders, 2), " ".join(node.taints))
+        notes.append(" · ".join(filter(None, parts)))
+    screen.annotated_table(("NODE", "GPUS", ">USED", ">FREE", "FULL", ">IDLE/H"), lines, notes)

@@ -1,0 +1,43 @@
+"""All that the loop does to a cluster, and what it tells of it."""
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple, Protocol
+
+from gpuscale.model.nodes import Node
+from gpuscale.model.pods import Pod
+
+
+class Actions(Protocol):
+    """Carried out on a real API server, or on a simulated cluster. Each fails with ClusterError."""
+
+    def set_taint(self, node: Node, key: str, present: bool) -> None:
+        """Add or remove a NoSchedule taint. Does nothing if the node is gone."""
+
+    def annotate(self, node: Node, key: str, value: str) -> None: ...
+
+    def nominate(self, pod: Pod, node: str) -> None: ...
+
+    def evict(self, pod: Pod) -> bool:
+        """False if a disruption budget refuses for now."""
+
+    def read_node(self, name: str) -> tuple[Node | None, list[Pod]]:
+        """A node and its pods as they are now, not as last watched."""
+
+
+class Deed(NamedTuple):
+    """Something that the loop did, or would have done. Logs, events, metrics and timelines are made from these."""
+
+    at: float
+    action: Literal["scale-up", "scale-up-failed", "drain", "eviction", "scale-down", "drain-abandoned", "notice"]
+    group: str
+    message: str
+    nodes: int = 0
+    """How many were added or removed."""
+    node: str = ""
+    pods: tuple[str, ...] = ()
+    reason: str = ""
+    """One word for metrics: the kind of failure, or why a node goes."""
+    dry_run: bool = False
+
+
+Record = Callable[[Deed], None]

@@ -1,0 +1,110 @@
+"""Keeps each group's status in the cluster: on its custom resource, or for a group from a file in a ConfigMap."""
+
+from collections.abc import Set as AbstractSet
+
+from msgspec.structs import replace
+
+from gpuscale.control.autoscaler import Autoscaler
+from gpuscale.control.groups import ManagedGroup
+from gpuscale.kube.client import ApiError, Client, path_of
+from gpuscale.model.codec import to_json, to_plain
+from gpuscale.model.config import API_VERSION, STATUS_LABEL, NodeGroup, NodeGroupStatus
+from gpuscale.model.meta import Condition, find_condition, moment
+from gpuscale.planning.lifecycle import Phase
+from gpuscale.planning.offers import closed
+from gpuscale.planning.survey import GroupView, Survey
+
+
+class StatusWriter:
+    def __init__(self, client: Client, namespace: str, from_files: AbstractSet[str]) -> None:
+        self._client = client
+        self._namespace = namespace
+        self._from_files = from_files
+        self._written: dict[tuple[str, str], NodeGroupStatus] = {}
+
+    def write(self, autoscaler: Autoscaler, survey: Survey, now: float) -> None:
+        snapshot = autoscaler.planner.snapshot
+        faults = {name: why for (struct, name), why in snapshot.invalid.items() if struct is NodeGroup}
+        for name, why in faults.items():
+            self._mark_unreadable(name, why, now)
+        faults |= {f.obj.name: f"{f.field}: {f.message}" for f in survey.faults if isinstance(f.obj, NodeGroup)}
+        for name, managed in autoscaler.groups.items():
+            key = name, managed.group.metadata.uid
+            last = self._written.get(key, managed.group.status)
+            status, view = managed.state.status, survey.groups.get(name)
+            conditions = [_condition("Valid", faults.get(name, ""), "Invalid")]
+            if view:
+                conditions += _conditions(view, managed, survey, now)
+                phases = [facts.phase for facts in view.nodes]
+                status = replace(
+                    status,
+                    target_size=managed.state.report.target if managed.state.report else view.size,
+                    ready_nodes=phases.count(Phase.READY),
+                    starting_nodes=phases.count(Phase.STARTING) + view.unregistered,
+                    unneeded_since={
+                        node: moment(since)
+                        for node, since in sorted(autoscaler.removals.unneeded_since.items())
+                        if survey.nodes[node].group == name
+                    },
+                )
+            status = replace(status, conditions=tuple(_dated(each, last, now) for each in conditions))
+            if status != last:
+                self._store(name, status)
+                self._written[key] = status
+
+    def _mark_unreadable(self, name: str, why: str, now: float) -> None:
+        """Only its conditions change, so that what it had learned is still there once it is mended."""
+        status = NodeGroupStatus(conditions=(_condition("Valid", why, "Invalid"),))
+        if self._written.get((name, "")) != status:
+            conditions = to_plain([_dated(status.conditions[0], NodeGroupStatus(), now)])
+            self._client.patch(
+                path_of(API_VERSION, "nodegroups", name, sub="status"), {"status": {"conditions": conditions}}
+            )
+            self._written = {key: each for key, each in self._written.items() if key[0] != name} | {(name, ""): status}
+
+    def _store(self, name: str, status: NodeGroupStatus) -> None:
+        self._written.pop((name, ""), None)
+        record = f"gpuscale-status-{name}"
+        try:
+            if name in self._from_files:
+                data = {"data": {"status": to_json(status).decode()}}
+                self._client.patch(path_of("v1", "configmaps", record, self._namespace), data)
+            else:
+                sizes = dict.fromkeys(("targetSize", "readyNodes", "startingNodes"), 0)  # zeros show in kubectl
+                whole = [{"op": "add", "path": "/status", "value": sizes | to_plain(status)}]
+                path = path_of(API_VERSION, "nodegroups", name, sub="status")
+                self._client.call("PATCH", path, whole, content_type="application/json-patch+json")
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            if name in self._from_files:
+                meta = {"name": record, "labels": {STATUS_LABEL: name}}
+                self._client.create(path_of("v1", "configmaps", namespace=self._namespace), {"metadata": meta, **data})
+
+
+def _condition(name: str, problem: str, reason: str, otherwise: str = "") -> Condition:
+    return Condition(name, "False", reason, problem) if problem else Condition(name, "True", otherwise or name)
+
+
+def _conditions(view: GroupView, managed: ManagedGroup, survey: Survey, now: float) -> list[Condition]:
+    template, obstacle = view.template, closed(view, survey.policy, now)
+    backoff = view.status.backoff
+    # Not the obstacle's own words while backed off: its countdown would rewrite the status on every loop.
+    problem = obstacle.summary if obstacle else ""
+    if backoff and problem.startswith("it is backed off"):
+        problem = f"{backoff.reason}: {backoff.message}"
+    return [
+        _condition(
+            "CanScaleFromZero", template.problem, "UnknownTemplate", "Learned" if template.learned else "Predicted"
+        ),
+        _condition("CanGrow", problem, "Paused" if obstacle and obstacle.cause == "group-paused" else "BackedOff"),
+        _condition("SoleAutoscaler", managed.rival, "DryRun"),
+    ]
+
+
+def _dated(condition: Condition, last: NodeGroupStatus, now: float) -> Condition:
+    before = find_condition(last.conditions, condition.type)
+    unchanged = before is not None and before.status == condition.status
+    return replace(
+        condition, last_transition_time=before.last_transition_time if before and unchanged else moment(int(now))
+    )

@@ -1,0 +1,62 @@
+"""The answers of `why`. Their field names, in camel case, are its JSON output."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gpuscale.planning.result import Entry, Obstacle
+
+
+class Finding(NamedTuple):
+    cause: str
+    summary: str
+    """Lower case and with no full stop, so that it can be set into another sentence."""
+    evidence: Sequence[str] = ()
+    fix: str = ""
+    """Where empty, the cause's usual fix applies."""
+
+
+class Rejection(Entry):
+    cause: str
+    summary: str
+    nodes: list[str]
+
+
+class Outlook(Entry):
+    """What autoscaling will do for a pod."""
+
+    summary: str
+    group: str | None = None
+    price_per_hour: float | None = None
+    """Of the node that it will get."""
+    groups: list[Obstacle] = []
+
+
+class PodAnswer(Entry):
+    pod: str
+    cause: str
+    summary: str
+    evidence: list[str]
+    fix: str
+    fits: list[str] = []
+    rejected: list[Rejection] = []
+    autoscaling: Outlook | None = None
+    created: bool = True
+    """False for a pod that its workload wants and could not create. Its name is then made up."""
+
+
+class NodeAnswer(Entry):
+    node: str
+    cause: str
+    summary: str
+    evidence: list[str]
+    fix: str
+    removal_time: str | None = None
+
+
+class Answers(Entry):
+    pods: list[PodAnswer] = []
+    nodes: list[NodeAnswer] = []
+
+
+def sentence(text: str) -> str:
+    return f"{text[:1].upper()}{text[1:].rstrip('.')}."

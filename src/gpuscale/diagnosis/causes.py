@@ -1,0 +1,158 @@
+"""Every cause, with what it means and what usually fixes it. docs/causes.md is written from these tables."""
+
+from typing import NamedTuple
+
+
+class Cause(NamedTuple):
+    meaning: str
+    fix: str
+
+
+_NOTHING = "Nothing needs fixing."
+
+WHY = {
+    "running": Cause("The pod runs, or has finished.", _NOTHING),
+    "fits": Cause("Some node has room now.", "If it stays Pending, check that its scheduler is running."),
+    "scheduling-gated": Cause(
+        "A scheduling gate, a queue or a suspension holds it.", "Look at the queue or controller that holds it."
+    ),
+    "quota-exceeded": Cause("A ResourceQuota refuses the pod or its claim.", "Raise the quota, or free some of it."),
+    "admission-refused": Cause("The API server refuses to create the pod.", "Mend what the message names."),
+    "gang-does-not-fit": Cause(
+        "It has room alone, but its gang cannot be completed.", "Make room for the whole gang, or lower its minimum."
+    ),
+    "untolerated-taint": Cause("A taint keeps it off the closest node.", "Add the toleration."),
+    "node-selector": Cause(
+        "Its selector or affinity keeps it off the closest node.", "Select a label that nodes have."
+    ),
+    "insufficient-resources": Cause(
+        "The closest node is short of CPU, memory, disk or pod slots.", "Lower the request, or add a node."
+    ),
+    "volume-zone": Cause(
+        "A volume cannot reach the closest node.", "Add a node where the volume is, or copy the data."
+    ),
+    "volume-unbound": Cause("A PersistentVolumeClaim is missing or not bound.", "Create the claim, or mend its class."),
+    "volume-in-use": Cause("Another pod has its ReadWriteOncePod volume.", "Stop that pod, or use another volume."),
+    "pod-affinity": Cause(
+        "Pod affinity or anti-affinity keeps it off the closest node.", "Make the rule preferred, or add a node."
+    ),
+    "topology-spread": Cause(
+        "A spread constraint keeps it off the closest node.",
+        "Add a node in the emptiest domain, or set `whenUnsatisfiable: ScheduleAnyway`.",
+    ),
+    "host-port": Cause("Its host port is taken on the closest node.", "Drop `hostPort`, or add a node."),
+    "cordoned": Cause("The closest node is cordoned.", "Uncordon the node."),
+    "no-nodes": Cause("The cluster has no nodes, and no NodeGroup would run it.", "Add a node or a NodeGroup."),
+    "gpus-exhausted": Cause("Too few of its devices are free.", "Wait for a holder to finish, or add a node."),
+    "gpus-fragmented": Cause(
+        "Enough are free, but not together.", "Move small pods together to free a whole node or GPU, or add a node."
+    ),
+    "larger-than-any-node": Cause("No node could ever hold it.", "Split it into smaller pods, or add a larger group."),
+    "rollout-deadlock": Cause(
+        "The revision that it replaces holds what it needs.", "Roll out with `maxSurge: 0` and `maxUnavailable: 1`."
+    ),
+    "wrong-resource-name": Cause("The GPUs are advertised under another name.", "Ask for that name."),
+    "gpus-not-advertised": Cause(
+        "A node has GPU hardware, is past its start-up time and offers none.",
+        "Mend the first broken link: feature discovery, driver, toolkit, validator, then plugin.",
+    ),
+    "gpus-unhealthy": Cause(
+        "It would fit if allocatable were as high as capacity, or devices untainted.",
+        "Read the plugin's log for the fault, then reboot or replace the node.",
+    ),
+    "node-starting": Cause("A node that will hold it is on its way.", "Wait for the node."),
+    "group-at-zero": Cause(
+        "Nothing offers its devices, and an empty NodeGroup would.", "Let `gpuscale run` grow the group."
+    ),
+    "no-resource-slices": Cause(
+        "Nothing offers its devices, and no NodeGroup is known that would.",
+        "Add a NodeGroup whose template has the devices, or add a node and its driver.",
+    ),
+    "pool-incomplete": Cause(
+        "Its devices are in a pool that the scheduler ignores.", "Restart the driver on that node."
+    ),
+    "device-class-missing": Cause("Its claim names a DeviceClass that does not exist.", "Name one that does."),
+    "claim-template-missing": Cause("Its ResourceClaimTemplate does not exist.", "Create it in the pod's namespace."),
+    "claim-missing": Cause("Its ResourceClaim does not exist.", "Create it in the pod's namespace."),
+    "claim-full": Cause("Its shared claim serves as many pods as one can.", "Spread the pods over several claims."),
+    "stale-claim": Cause("A dead claim holds the device, or its own is being deleted.", "Delete the dead claim."),
+    "selector-matches-nothing": Cause("Its CEL selector is false everywhere.", "Select a value that the devices have."),
+    "selector-error": Cause("Its CEL selector fails.", "Correct the name, or guard it with `has()`."),
+    "constraint-unsatisfied": Cause(
+        "Matching devices are free, but no set of them meets its constraints.",
+        "Loosen the constraint, or ask for fewer.",
+    ),
+    "cannot-allocate-claims": Cause(
+        "A node cannot serve its claims, or cannot reach one that is allocated.",
+        "Free the allocated claim, or make room on the nodes that it is tied to.",
+    ),
+    "rejected-by-kubelet": Cause(
+        "It got a node, whose kubelet refused it.", "Delete the pod, so that it is made again."
+    ),
+    "runtime-missing": Cause(
+        "The node's container runtime lacks its RuntimeClass's handler.", "Set up the container toolkit on the node."
+    ),
+    "device-prepare-failed": Cause("The DRA driver cannot prepare its devices.", "Read the driver's log on that node."),
+    "driver-mismatch": Cause(
+        "The node's GPU driver does not suit the image, or its own libraries.", "Use another image, or mend the driver."
+    ),
+    "image-pull-failed": Cause("Its image cannot be pulled.", "Correct the image's name or credentials, or free disk."),
+    "container-failing": Cause("A container fails to start, or keeps ending.", "Read its log."),
+    "pod-starting": Cause("It has a node and is starting, with no fault so far.", "Wait for it."),
+    "unknown": Cause("The answer rests on something unread or not modelled.", "See the reason in the summary."),
+}
+
+WAITING = {
+    "quota-exceeded": Cause("A pod from `-f` would be refused by a ResourceQuota.", WHY["quota-exceeded"].fix),
+    "scheduling-gated": WHY["scheduling-gated"],
+    "expendable": Cause("Its priority is under the cutoff, or it opts out.", "Give it a higher PriorityClass."),
+    "node-starting": WHY["node-starting"],
+    "no-group-fits": Cause("No group's new node would run it.", "Change the pod, or add a group that fits."),
+    "gang-does-not-fit": Cause("Its gang cannot be completed.", WHY["gang-does-not-fit"].fix),
+    "limit-reached": Cause("A cluster-wide limit, or `maxNodesPerStep`, is reached.", "Raise the limit."),
+    "group-at-max": Cause("The groups that fit are at `maxSize`.", "Raise `maxSize`."),
+    "group-backed-off": Cause(
+        "The groups that fit have failed lately, or are stopped.",
+        "Mend what the provider says, then pause and unpause the group; or add a group to fall back on.",
+    ),
+    "group-paused": Cause("The groups that fit are paused.", "Set `paused: false`."),
+    "unknown": WHY["unknown"],
+}
+
+_SAFE = "If it may be evicted, annotate the pod `cluster-autoscaler.kubernetes.io/safe-to-evict=true`."
+
+KEPT = {
+    "scale-down-disabled": Cause(
+        "The policy, the group or an annotation forbids it, or its provider fails.", "Undo the setting that is named."
+    ),
+    "unknown": WHY["unknown"],
+    "cluster-unhealthy": Cause("Too many nodes are unready for any to be removed.", "Mend the unready nodes."),
+    "node-starting": Cause("It is young, and not usable yet.", "Wait for it."),
+    "devices-missing": Cause("It had devices and has withdrawn them.", "Finish the upgrade, or mend the driver."),
+    "pool-incomplete": Cause("One of its pools is incomplete or malformed.", WHY["pool-incomplete"].fix),
+    "multi-host-device": Cause("A device in use spans it, or its unit stays.", "It goes when the whole unit is idle."),
+    "utilized": Cause("It is fuller than the threshold.", "Raise `scaleDown.utilizationThreshold` to pack tighter."),
+    "not-safe-to-evict": Cause(
+        "A pod's annotation forbids its eviction.", "Let the pod finish, or drop the annotation."
+    ),
+    "no-controller": Cause("Nothing would make a pod again.", _SAFE),
+    "running-job": Cause("A pod belongs to a Job, a gang or another controller.", _SAFE),
+    "local-storage": Cause(
+        "A pod keeps data on the node.",
+        "List the volume in the pod's annotation `cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes`.",
+    ),
+    "system-pod": Cause("A pod is in kube-system.", _SAFE),
+    "disruption-budget": Cause("A PodDisruptionBudget does not allow the evictions.", "Add a replica, or loosen it."),
+    "min-size": Cause("Its group would fall under `minSize`.", "Lower `minSize`."),
+    "limit-min": Cause("The cluster would fall under a limit's `min`.", "Lower that `min`."),
+    "headroom": Cause("The policy's headroom needs it.", "Lower the headroom's `replicas`."),
+    "needed": Cause("Pending or moved pods will land on it.", _NOTHING),
+    "no-place-for-pods": Cause("Its pods fit nowhere else.", "Make room elsewhere, or loosen what ties them here."),
+    "being-removed": Cause("Its machine is being deleted.", _NOTHING),
+}
+
+NODE = {
+    "unneeded": Cause("It can go, and will once its timers run out.", _NOTHING),
+    "no-group": Cause("It is in no NodeGroup, so it is never removed.", "`gpuscale discover` prints a group for it."),
+}
+"""What `why node/NAME` may say besides the causes that keep a node."""

@@ -1,0 +1,49 @@
+"""What every part of a diagnosis looks things up in."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from gpuscale.model.meta import Object
+from gpuscale.model.pods import Pod
+from gpuscale.model.reports import Event
+from gpuscale.model.snapshot import Snapshot
+from gpuscale.planning.lifecycle import NodeFacts
+from gpuscale.planning.survey import Survey
+from gpuscale.scheduling.cluster import Cluster
+
+
+@dataclass
+class Context:
+    cluster: Cluster
+    survey: Survey
+    now: float
+
+    @property
+    def snapshot(self) -> Snapshot:
+        return self.cluster.snapshot
+
+    @cached_property
+    def _events(self) -> dict[tuple[str, str, str], list[Event]]:
+        events: dict[tuple[str, str, str], list[Event]] = {}
+        for event in sorted(self.snapshot.all(Event).values(), key=lambda event: -event.seen):
+            about = event.involved_object
+            events.setdefault((about.kind, about.namespace or event.namespace, about.name), []).append(event)
+        return events
+
+    @cached_property
+    def nominated(self) -> list[Pod]:
+        return [pod for pod in self.snapshot.pending_pods() if pod.status.nominated_node_name]
+
+    def last_event(self, obj: Object, *reasons: str) -> Event | None:
+        for event in self._events.get((type(obj).__name__, obj.namespace, obj.name), ()):
+            # A pod of a StatefulSet inherits the name, but not the events, of the one before it.
+            same = not (event.involved_object.uid and obj.metadata.uid) or event.involved_object.uid == obj.metadata.uid
+            if same and event.reason in reasons:
+                return event
+        return None
+
+    def is_young(self, facts: NodeFacts) -> bool:
+        view = self.survey.groups.get(facts.group)
+        return self.now - facts.created < (
+            view.provision_time if view else self.survey.policy.max_node_provision_time.seconds
+        )

@@ -1,0 +1,45 @@
+"""Why a node is still here, and when it will go."""
+
+from gpuscale.diagnosis.answers import NodeAnswer, sentence
+from gpuscale.diagnosis.causes import KEPT, NODE
+from gpuscale.diagnosis.context import Context
+from gpuscale.diagnosis.driver_chain import first_break
+from gpuscale.diagnosis.snippets import kubectl_on, with_paste
+from gpuscale.model.duration import show_duration
+from gpuscale.model.meta import epoch, rfc3339
+from gpuscale.planning.eligibility import describe_utilization
+from gpuscale.planning.lifecycle import NodeFacts
+from gpuscale.planning.protections import SAFE_TO_EVICT, protection_of
+from gpuscale.planning.result import Kept, Removal
+from gpuscale.planning.timers import removal_time
+
+
+def explain_node(facts: NodeFacts, verdict: Kept | Removal | None, context: Context) -> NodeAnswer:
+    name = facts.host.name
+    protected = [(pod, keep) for pod in facts.workload if (keep := protection_of(pod, context.snapshot))]
+    facts_in_words = [describe_utilization(facts, context.cluster), *(keep.summary for _, keep in protected[:10])]
+    evidence = [sentence(text) for text in facts_in_words if verdict is None or text not in verdict.summary]
+    fix = ""
+    if facts.hides_gpus and not context.is_young(facts):
+        what, fix = first_break(facts, context)
+        evidence.append(sentence(f"it offers none of its GPUs: {what}"))
+    if verdict is None:
+        return NodeAnswer(
+            name, "no-group", "It is in no NodeGroup, so it is never removed.", evidence, fix or NODE["no-group"].fix
+        )
+    if isinstance(verdict, Kept):
+        if verdict.cause in ("no-controller", "running-job", "system-pod"):
+            pods = [pod for pod, keep in protected if keep.cause == verdict.cause][:10]
+            commands = (kubectl_on(pod, "annotate", "pod", pod.name, f"{SAFE_TO_EVICT}=true") for pod in pods)
+            fix = with_paste("The node goes when they end. If their work may be lost", "\n".join(commands))
+        return NodeAnswer(
+            name, verdict.cause, sentence(f"it stays: {verdict.summary}"), evidence, fix or KEPT[verdict.cause].fix
+        )
+    view = context.survey.groups[facts.group]
+    since = view.status.unneeded_since.get(name)
+    due = max(removal_time(verdict, epoch(since) or context.now, view, context.survey.policy), context.now)
+    wait = show_duration(due - context.now)
+    when = f"it will go in {wait}" if since else f"`gpuscale run` would remove it in {wait} if nothing changes"
+    return NodeAnswer(
+        name, "unneeded", sentence(f"{verdict.summary}; {when}"), evidence, fix or NODE["unneeded"].fix, rfc3339(due)
+    )

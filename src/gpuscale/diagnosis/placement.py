@@ -1,0 +1,140 @@
+"""The one thing to fix first, for a pod that fits no node."""
+
+from gpuscale.diagnosis import supply
+from gpuscale.diagnosis.answers import Finding
+from gpuscale.diagnosis.blockages import is_about_devices, removable_cause
+from gpuscale.diagnosis.context import Context
+from gpuscale.diagnosis.rollouts import rollout_deadlock
+from gpuscale.diagnosis.shortage import in_use
+from gpuscale.diagnosis.snippets import kubectl, toleration_for, with_paste, yaml_text
+from gpuscale.diagnosis.standing import Standing, requests_on
+from gpuscale.model.pods import Pod
+from gpuscale.model.quantity import scheduler_units, show_amount
+from gpuscale.model.wording import listed, nearest
+from gpuscale.scheduling.allocator import allocate
+from gpuscale.scheduling.host import Host
+from gpuscale.scheduling.pod_kinds import PodKind
+from gpuscale.scheduling.pools import Pool
+from gpuscale.scheduling.refusal import CLAIMS, INSUFFICIENT, UNKNOWN, Refusal
+
+_STAGES = ("node-selector", "cordoned", "untolerated-taint", "volume-zone", "host-port", INSUFFICIENT)
+
+
+def placement_finding(pod: Pod, kind: PodKind, found: list[Standing], context: Context) -> Finding:
+    suited = [each for each in found if each.has_devices and each.selected]
+    if not suited:
+        finding = supply.hidden_gpus(kind, found, context) or supply.empty_group(kind, context)
+        finding = finding or supply.other_name(kind, found, context)
+        suited = [each for each in found if each.has_devices]
+        if finding is None and not suited:
+            wants_devices = kind.claims or any("/" in name for name in kind.requests)
+            finding = (
+                supply.nothing_offers(kind, found, context)
+                if wants_devices
+                else Finding("no-nodes", "the cluster has no nodes")
+            )
+        if finding:
+            return finding
+    idle_answers: dict[object, str] = {}
+    too_small = {each.host: _too_small(kind, each.host, context, idle_answers) for each in suited}
+    closest = min(suited, key=lambda each: _distance(each, bool(too_small[each.host])))
+    first = closest.refusals[0]
+    if first.cause not in (INSUFFICIENT, CLAIMS) and not (closest.selected and all(too_small.values())):
+        return _rule_finding(pod, closest, found)
+
+    open_to_it = [each for each in suited if not kind.rules.refusals(each.host)] or [closest]
+    if finding := removable_cause(kind, open_to_it, context) or rollout_deadlock(pod, kind, open_to_it, context):
+        return finding
+    if too_small[closest.host]:
+        finding = supply.hidden_gpus(kind, found, context) or supply.empty_group(kind, context)
+        largest = max(suited, key=lambda each: [each.host.allocatable.get(name, 0) for name in reversed(kind.requests)])
+        return finding or Finding("larger-than-any-node", f"no node could ever hold it: {too_small[largest.host]}")
+    short = next((refusal for refusal in closest.refusals if is_about_devices(refusal, kind)), None)
+    if short and not (short.cause == CLAIMS and short.subject):
+        # Hardware that offers nothing is worth more than any advice about the GPUs that work.
+        return supply.hidden_gpus(kind, found, context) or in_use(kind, short, open_to_it, context)
+    return _rule_finding(pod, closest, found)
+
+
+def _distance(standing: Standing, too_small: bool) -> tuple[object, ...]:
+    """Fewest things in the way; then furthest through the filters; then short by the least."""
+    causes = {CLAIMS if refusal.cause == INSUFFICIENT else refusal.cause for refusal in standing.refusals}
+    first = standing.refusals[0]
+    stage = _STAGES.index(first.cause) if first.cause in _STAGES else len(_STAGES)
+    lacking = sum(1 - max(r.have, 0) / r.wanted for r in standing.refusals if r.cause == INSUFFICIENT)
+    short_of_devices = any(
+        r.cause == CLAIMS or "/" in r.subject for r in standing.refusals if r.cause in (CLAIMS, INSUFFICIENT)
+    )
+    return too_small, len(causes), -min(stage, len(_STAGES) - 1), short_of_devices, lacking
+
+
+def _too_small(kind: PodKind, host: Host, context: Context, known: dict[object, str]) -> str:
+    """Why the node could not hold the pod even if it were empty and healthy."""
+    capacity = host.node.status.capacity
+    for name, wanted in reversed(kind.requests.items()):
+        whole = host.allocatable.get(name, 0)
+        if "/" in name and name in capacity:
+            whole = max(whole, scheduler_units(name, capacity[name].nano))
+        if wanted > whole and (whole or name not in kind.through_dra):
+            return (
+                f"it needs {show_amount(name, wanted)} {name}, and the largest, {host.name}, has "
+                f"{show_amount(name, whole)}"
+            )
+    claims = context.cluster.filters.claims_to_allocate(kind, host)
+    key = claims, *((view.pool.layout, view.visible) for view in host.views)
+    if claims and key not in known:
+        idle = [view._replace(pool=Pool(view.pool.key, view.pool.layout)) for view in host.views]
+        answer = allocate(claims, idle, constrained=False)
+        tainted = any(device.taints for view in host.views for device in view.pool.layout.devices)
+        needs = [options[0] for options in requests_on(kind, host, context)]
+        matches = [sum((v.pool.layout.verdicts(n).sized & v.visible).bit_count() for v in idle) for n in needs]
+        wants = (f"{n.name} needs {n.count or 'all'} and {m} match" for n, m in zip(needs, matches, strict=True))
+        never = isinstance(answer, Refusal) and answer.cause == CLAIMS and not tainted
+        known[key] = (
+            f"its claims cannot be met even on an idle {host.name}, where request {listed(wants)}" if never else ""
+        )
+    return known.get(key, "")
+
+
+def _rule_finding(pod: Pod, closest: Standing, found: list[Standing]) -> Finding:
+    host, (first, *others) = closest.host, closest.refusals
+    evidence = [f"There, also, {other}." for other in others]
+    fix = ""
+    if first.taint and first.taint.key.startswith("node.kubernetes.io/"):
+        fix = with_paste("The taint reports a fault of the node. To see it", kubectl("describe", "node", host.name))
+    elif first.taint:
+        fix = with_paste("If the pod belongs there, add this to its spec", toleration_for(first.taint))
+    elif first.cause == "cordoned":
+        fix = with_paste("If its maintenance is over", kubectl("uncordon", host.name))
+    elif first.cause == "node-selector":
+        lines, fix = _labels_on_offer(pod, [each.host for each in found if each.has_devices])
+        evidence = lines + evidence
+    elif first.cause == INSUFFICIENT and first.have > 0 and first.subject in ("cpu", "memory"):
+        amount = f"{first.have}m" if first.subject == "cpu" else f"{first.have >> 20}Mi"
+        fix = with_paste(
+            "Add a node, or if it can do with less", f"resources:\n  requests: {{{first.subject}: {amount}}}"
+        )
+    lead = f"on node {host.name}" if first.cause == UNKNOWN else f"the closest node is {host.name}, but"
+    return Finding(
+        first.cause, f"{lead} {first}" + (", which that node lacks" * (first.cause == "node-selector")), evidence, fix
+    )
+
+
+def _labels_on_offer(pod: Pod, hosts: list[Host]) -> tuple[list[str], str]:
+    required = pod.spec.required_nodes
+    keys = [r.key for term in required.node_selector_terms for r in term.match_expressions] if required else []
+    selector = pod.spec.node_selector or {}
+    lines, fix = [], ""
+    for key in dict.fromkeys((*selector, *keys)):
+        values = sorted({host.labels[key] for host in hosts if key in host.labels})
+        if values:
+            lines.append(f"Nodes have {key}: {listed(values, 6)}.")
+        else:
+            close = nearest(key, {name for host in hosts for name in host.labels}, 0.8)
+            lines.append(f"No node has the label {key}" + (f"; the nearest is {close}." if close else "."))
+        if key in selector and values and selector[key] not in values and not fix:
+            value = nearest(selector[key], values, 0) or values[0]
+            fix = with_paste(
+                "Select a value that nodes have", f"nodeSelector: {{{yaml_text(key)}: {yaml_text(value)}}}"
+            )
+    return lines, fix

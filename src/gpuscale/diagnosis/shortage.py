@@ -1,0 +1,100 @@
+"""Devices are in honest use: are too few free, or enough but not together?"""
+
+from collections.abc import Iterator
+
+from gpuscale.diagnosis.answers import Finding
+from gpuscale.diagnosis.blockages import allocates, free_places
+from gpuscale.diagnosis.context import Context
+from gpuscale.diagnosis.standing import Standing, requests_on
+from gpuscale.hardware.full_devices import counter_families
+from gpuscale.model.quantity import show_nano
+from gpuscale.model.wording import listed
+from gpuscale.scheduling.claims import Need, ResolvedClaim
+from gpuscale.scheduling.footprint import footprint_of
+from gpuscale.scheduling.host import Host
+from gpuscale.scheduling.layout import consumption, places
+from gpuscale.scheduling.pod_kinds import PodKind
+from gpuscale.scheduling.pools import View
+from gpuscale.scheduling.refusal import INSUFFICIENT, Refusal
+
+
+def in_use(kind: PodKind, refusal: Refusal, nearby: list[Standing], context: Context) -> Finding:
+    hosts = [each.host for each in nearby]
+    if refusal.cause == INSUFFICIENT:
+        name, wanted = refusal.subject, refusal.wanted
+        frees = [max(host.free.get(name, 0), 0) for host in hosts]
+        total = sum(host.allocatable.get(name, 0) for host in hosts)
+        holders = [pod.key for host in hosts for pod in host.pods if name in footprint_of(pod).requests]
+        evidence = [f"They are held by {listed(holders)}."] * bool(holders)
+        if sum(frees) >= wanted > max(frees):
+            summary = (
+                f"it needs {wanted} {name} on one node; {sum(frees)} are free, but at most {max(frees)} on any one"
+            )
+            return Finding("gpus-fragmented", summary, evidence)
+        return Finding("gpus-exhausted", f"it needs {wanted} {name}, and {sum(frees)} of {total} are free", evidence)
+    return _claims_in_use(kind, hosts, context)
+
+
+def _claims_in_use(kind: PodKind, hosts: list[Host], context: Context) -> Finding:
+    requests = list(requests_on(kind, hosts[0], context))
+    # The request at fault is the first that cannot be met even alone; failing that, they crowd each other out.
+    hopeless = (o for o in requests if not any(allocates((ResolvedClaim((o,)),), h, constrained=False) for h in hosts))
+    options = next(hopeless, None)
+    need = (options or requests[0])[0]
+    views = list({view.pool: view for host in hosts for view in host.views}.values())
+    holders = {
+        key
+        for view in views
+        if view.pool.layout.verdicts(need).selected
+        for key in context.cluster.devices.holders.get(view.pool.key, ())
+    }
+    evidence = [
+        *list(_obstacles(need, views))[:2],
+        *[f"They are held by claim {listed(sorted(holders))}."] * bool(holders),
+    ]
+    total = sum((view.pool.layout.verdicts(need).selected & view.visible).bit_count() for view in views)
+    free = sum(1 for view in views for place in places(free_places(need, view)) if not _obstacle(need, view, place))
+    if options is None:
+        names = listed(each[0].name for each in requests)
+        return Finding("gpus-fragmented", f"requests {names} can each be met, but not together on one node", evidence)
+    asked = f"request {need.name} needs {'all' if need.count is None else need.count} of class {need.class_name}"
+    if need.count and (free >= need.count > 1 or _enough_counters(need, views)):
+        return Finding("gpus-fragmented", f"{asked}; there is room for it in all, but not on one node or GPU", evidence)
+    return Finding("gpus-exhausted", f"{asked}, and {free} of the {total} that match can be had", evidence)
+
+
+def _obstacles(need: Need, views: list[View]) -> Iterator[str]:
+    for view in views:
+        verdicts = view.pool.layout.verdicts(need)
+        for place in places(verdicts.selected & view.visible & ~view.pool.ledger.taken):
+            if reason := _obstacle(need, view, place):
+                yield f"Device {view.pool}/{view.pool.layout.devices[place].name} {reason}."
+
+
+def _obstacle(need: Need, view: View, place: int) -> str:
+    layout, ledger = view.pool.layout, view.pool.ledger
+    device = layout.devices[place]
+    share = consumption(device, need)
+    if share is None:
+        return f"cannot give {listed(f'{show_nano(amount)} of {name}' for name, amount in need.capacity.items())}"
+    for (name, capacity), wanted, used in zip(device.capacity.items(), share, ledger.shared(place), strict=False):
+        if wanted + used > capacity.value.nano:
+            return f"has {show_nano(capacity.value.nano - used)} of {name} left, and {show_nano(wanted)} is needed"
+    short = None if view.pool.problem or ledger.busy >> place & 1 else layout.short_counter(place, ledger.busy)
+    return f"needs counter {short[1]} of {short[0]}, which other partitions use" if short else ""
+
+
+def _enough_counters(need: Need, views: list[View]) -> bool:
+    """Whether the counters that are left, over all GPUs, add up to the partitions asked for."""
+    offering = [view for view in views if free_places(need, view) and not view.pool.problem]
+    sample = next((view.pool.layout.devices[next(places(free_places(need, view)))] for view in offering), None)
+    if sample is None or not sample.consumes_counters:
+        return False
+    wanted = counter_families(
+        (name, c.value.nano) for use in sample.consumes_counters for name, c in use.counters.items()
+    )
+    pools = [view.pool for view in offering]
+    left = counter_families(
+        i for p in pools for each in p.layout.counters for i in p.layout.counters_left(each, p.ledger.busy).items()
+    )
+    return all(amount * (need.count or 1) <= left.get(name, 0) for name, amount in wanted.items())

@@ -1,0 +1,143 @@
+"""Which GPUs exist and who holds them. The field names, in camel case, are the JSON output of `status`."""
+
+import msgspec
+
+from gpuscale.hardware.accelerators import is_accelerator
+from gpuscale.hardware.inventory import PoolUse
+from gpuscale.model.dra import ResourceClaim
+from gpuscale.model.meta import LabelSelector, epoch, rfc3339
+from gpuscale.planning.eligibility import claims_behind
+from gpuscale.planning.lifecycle import NodeFacts
+from gpuscale.planning.offers import closed
+from gpuscale.planning.result import Entry
+from gpuscale.planning.survey import GroupView, Survey
+from gpuscale.scheduling.cluster import Cluster
+from gpuscale.scheduling.footprint import footprint_of
+
+
+class PoolStatus(Entry):
+    pool: str
+    used: float
+    total: float
+    counts: bool
+    claims: list[str]
+    pods: list[str]
+
+
+class NodeStatus(Entry, kw_only=True):
+    node: str
+    group: str | None
+    phase: str
+    physical_gpus: int = msgspec.field(name="physicalGPUs")
+    model: str | None
+    offered_as: list[str]
+    allocatable: int
+    used: float
+    free: float
+    holders: list[str]
+    utilization: float
+    utilization_of: str
+    pools: list[PoolStatus]
+    taints: list[str]
+    price_per_hour: float | None
+    idle_price_per_hour: float | None
+    """The part of its price that its utilization leaves unused."""
+
+
+class GroupStatus(Entry):
+    group: str
+    size: int
+    min_size: int
+    max_size: int
+    price_per_hour: float | None
+    state: str
+    """'ok', or why it cannot grow."""
+    backoff_until: str | None
+
+
+class Totals(Entry, kw_only=True):
+    nodes: int
+    physical_gpus: int = msgspec.field(name="physicalGPUs")
+    allocatable: int
+    used: float
+    free: float
+    pending_pods: int
+    price_per_hour: float | None
+    """Of the nodes that have a price; None if none has."""
+    idle_price_per_hour: float | None
+    unpriced_nodes: int
+
+
+class Status(Entry):
+    nodes: list[NodeStatus]
+    groups: list[GroupStatus]
+    pending: list[str]
+    totals: Totals
+
+
+def status_of(cluster: Cluster, survey: Survey, labels: LabelSelector, now: float) -> Status:
+    """`labels` selects nodes."""
+    nodes = [_node(facts, cluster, survey) for facts in survey.nodes.values() if labels.matches(facts.host.labels)]
+    pending = sorted(pod.key for pod in cluster.snapshot.pending_pods())
+    priced = [node for node in nodes if node.price_per_hour is not None]
+    totals = Totals(
+        nodes=len(nodes),
+        physical_gpus=sum(node.physical_gpus for node in nodes),
+        allocatable=sum(node.allocatable for node in nodes),
+        used=_tidy(sum(node.used for node in nodes)),
+        free=_tidy(sum(node.free for node in nodes)),
+        pending_pods=len(pending),
+        price_per_hour=_tidy(sum(node.price_per_hour or 0 for node in priced)) if priced else None,
+        idle_price_per_hour=_tidy(sum(node.idle_price_per_hour or 0 for node in priced)) if priced else None,
+        unpriced_nodes=len(nodes) - len(priced),
+    )
+    return Status(nodes, [_group(view, survey, now) for view in survey.groups.values()], pending, totals)
+
+
+def _tidy(amount: float) -> float:
+    return int(amount) if amount == int(amount) else round(amount, 4)
+
+
+def _node(facts: NodeFacts, cluster: Cluster, survey: Survey) -> NodeStatus:
+    inventory, view = facts.inventory, survey.groups.get(facts.group)
+    price = view.group.spec.price_per_hour if view else None
+    pools = [_pool(use, facts, cluster) for use in inventory.pools]
+    allocatable, used = sum(gpus.allocatable for gpus in inventory.gpus), sum(gpus.used for gpus in inventory.gpus)
+    return NodeStatus(
+        node=facts.host.name,
+        group=facts.group or None,
+        phase=facts.phase.value,
+        physical_gpus=inventory.physical_gpus,
+        model=", ".join(dict.fromkeys(gpus.model for gpus in inventory.gpus if gpus.model)) or None,
+        offered_as=[", ".join(filter(None, (gpus.via, gpus.sharing))) for gpus in inventory.gpus],
+        allocatable=allocatable,
+        used=_tidy(used),
+        free=_tidy(max(allocatable - used, 0)),
+        holders=sorted({pod for pool in pools if pool.counts for pod in pool.pods}),
+        utilization=round(inventory.utilization, 6),
+        utilization_of=inventory.basis,
+        pools=pools,
+        taints=list(map(str, facts.host.node.spec.taints)),
+        price_per_hour=price,
+        idle_price_per_hour=None if price is None else _tidy(price * max(1 - inventory.utilization, 0)),
+    )
+
+
+def _pool(use: PoolUse, facts: NodeFacts, cluster: Cluster) -> PoolStatus:
+    keys = claims_behind(use, cluster)
+    claims = [cluster.snapshot.all(ResourceClaim)[key] for key in keys]
+    pods = [f"{claim.namespace}/{user.name}" for claim in claims for user in claim.status.reserved_for]
+    if use.pool is None:
+        pods = [
+            p.key
+            for p in facts.pods
+            if any(is_accelerator(n) and n in facts.inventory.offered for n in footprint_of(p).requests)
+        ]
+    return PoolStatus(use.name, _tidy(use.used), _tidy(use.total), use.counts, keys, sorted(set(pods)))
+
+
+def _group(view: GroupView, survey: Survey, now: float) -> GroupStatus:
+    spec, backoff, obstacle = view.group.spec, view.status.backoff, closed(view, survey.policy, now)
+    until = rfc3339(epoch(backoff.until)) if backoff and epoch(backoff.until) > now else None
+    state = obstacle.summary if obstacle else view.template.problem or "ok"
+    return GroupStatus(view.name, view.size, spec.min_size, spec.max_size, spec.price_per_hour, state, until)

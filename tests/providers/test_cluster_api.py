@@ -95,3 +95,13 @@ def test_template_lays_annotations_over_the_infrastructure(cluster_api):
     assert len(template("c", dra_driver=NVIDIA, gpu_count="2")["resourceSlices"][0]["devices"]) == 2
     with pytest.raises(ProviderError, match="memory: '30GB' is not a Kubernetes quantity"):
         template("d", memory="30GB")
+
+
+def test_a_machine_that_failed_for_good_is_taken_back(cluster_api, provider):
+    running = staying(provider)
+    provider.grow(4)
+    status = {"phase": "Failed", "failureReason": "CreateError", "failureMessage": "OperationNotAllowed: over quota"}
+    cluster_api.add("Machine", "dud", cluster_api.all("machinesets")[0], spec={"providerID": "a://b"}, status=status)
+    assert (provider.report().failure.kind, staying(provider)) == ("quota", running)
+    provider.take_back()
+    assert (provider.report().target, len(cluster_api.all("machines")), staying(provider)) == (3, 3, running)

@@ -14,9 +14,9 @@ def test_an_operation_that_fails_later_is_reported_until_taken_back(gke):
         provider.take_back()
     gke.settle()
     report = provider.report()
-    assert (report.target, report.failure.kind, "NVIDIA_L4_GPUS" in report.failure.message) == (0, "quota", True)
+    assert (report.target, report.failure.kind, "NVIDIA_L4_GPUS" in report.failure.message) == (2, "quota", True)
     provider.take_back()
-    assert provider.report().failure is None
+    assert (provider.report().target, provider.report().failure) == (0, None)
 
 
 def test_a_resize_with_no_reply_is_not_undercut(gke):

@@ -84,7 +84,7 @@ def failure_of(machine: Json) -> Failure | None:
         words = ": ".join(filter(None, (older.get("failureReason"), older.get("failureMessage"))))
         return failure_from(words or f"Machine {machine['metadata']['name']} has failed")
     # v1beta2 has no final failures. This condition is false during every boot, so only the wording tells.
-    for condition in status.get("conditions", ()):
+    for condition in () if machine["spec"].get("providerID") else status.get("conditions", ()):
         if condition.get("type") == "InfrastructureReady" and condition.get("status") == "False":
             failure = failure_from(f"{condition.get('reason', '')}: {condition.get('message', '')}")
             if failure.kind in ("stock-out", "quota", "permission"):
@@ -93,5 +93,5 @@ def failure_of(machine: Json) -> Failure | None:
 
 
 def is_stillborn(machine: Json) -> bool:
-    """It stands for a request that the infrastructure refused."""
-    return not machine["spec"].get("providerID") and failure_of(machine) is not None
+    """It stands for a request that was not filled, and so does not count as a machine."""
+    return failure_of(machine) is not None

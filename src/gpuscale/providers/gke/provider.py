@@ -29,6 +29,7 @@ class _Write:
     operation: str
     target: int
     deleted: frozenset[str] = frozenset()
+    added: int = 0
 
 
 @dataclass
@@ -49,7 +50,8 @@ class InstanceGroup:
         self._lock = threading.Lock()
         self._writes: list[_Write] = []
         self._refusal: Failure | None = None
-        """Of a resize that was accepted and then failed."""
+        """Of a resize that was accepted and then failed. What it would have added stays unfilled until taken back."""
+        self._refused = 0
         self._doubtful = (0.0, 0)
         self._pool_rival = (0.0, "")
 
@@ -57,11 +59,13 @@ class InstanceGroup:
         with self._lock, translated():
             view = self._read()
             failure = next((failure_from(error) for error in view.unfilled.values() if error), self._refusal)
-            return GroupReport(view.target, tuple(view.machines.values()), failure, self._rival(view.group))
+            target = view.target + (self._refused if self._refusal else 0)
+            return GroupReport(target, tuple(view.machines.values()), failure, self._rival(view.group))
 
     def grow(self, target: int) -> None:
         with self._lock, translated():
-            if target <= self._read().target:
+            before = self._read().target
+            if target <= before:
                 return
             # A smaller size that lands after a larger one ends arbitrary instances.
             until, size = self._doubtful
@@ -74,7 +78,7 @@ class InstanceGroup:
                 self._doubtful = time.monotonic() + _DOUBT_SECONDS, size
                 raise
             self._doubtful = 0.0, 0
-            self._follow(operation, _Write(operation.name, size))
+            self._follow(operation, _Write(operation.name, size, added=size - before))
 
     def delete(self, provider_id: str) -> None:
         with self._lock, translated():
@@ -125,9 +129,9 @@ class InstanceGroup:
             )
         except NotFound:
             return False
-        if operation.error.errors and not write.deleted:
-            self._refusal = failure_from(_words(operation.error))
-        return operation.status != compute.Operation.Status.DONE
+        if operation.error.errors and write.added:
+            self._refusal, self._refused = failure_from(_words(operation.error)), write.added
+        return operation.status != compute.Operation.Status.DONE and not operation.error.errors
 
     def _read(self) -> _View:
         self._writes = list(filter(self._is_under_way, self._writes))

@@ -59,7 +59,7 @@ def kind_at(member: str) -> tuple[Kind | None, bool]:
     return KIND_OF[struct] if struct else None, failed
 
 
-def mark_missing_dra(snapshot: Snapshot) -> None:
+def mark_missing(snapshot: Snapshot) -> None:
     """What a bundle lacks is unknown rather than absent, unless another source supplied it."""
     if not any(snapshot.all(kind.struct) for kind in DRA_KINDS):
         snapshot.unknown |= {kind.struct: NO_DRA for kind in DRA_KINDS}

@@ -97,7 +97,7 @@ def read_dumps(paths: Sequence[str], warn: Warn, tap: Tap | None = None) -> Snap
             _load(snapshot, tap(documents) if tap else documents, origin)
     snapshot.unknown |= reader.unknown
     if reader.saw_bundle:
-        bundles.mark_missing_dra(snapshot)
+        bundles.mark_missing(snapshot)
     admit_handwritten(snapshot)
     return snapshot
 

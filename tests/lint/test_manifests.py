@@ -103,6 +103,11 @@ def test_unreadable_input(gpuscale, text, message):
     assert (result.code, message in result.err) == (2, True)
 
 
+def test_a_selector_picks_objects(gpuscale):
+    objects = [pod_with(HALF), obj("v1", "Pod", "y", {"labels": {"app": "y"}}, spec=spec_with())]
+    assert [gpuscale("lint", objects, "-l", selector).code for selector in ("app=y", "!app", "app=z")] == [0, 3, 2]
+
+
 def test_text_from_a_manifest_does_not_act_on_the_terminal(gpuscale):
     assert "\x1b" not in gpuscale("lint", [pod_with(**{"\x1b[2Jwiped": 1})]).out
 

@@ -144,6 +144,7 @@ H100_ONLY = claim_template("t", request(where=f"device.attributes['{NVIDIA}'].pr
         ([DRA, model(claim="t"), claim_template("t", request(device_class="ours"))], None),
         ([DRA, model(claim="t"), H100_ONLY], "claims cannot be allocated"),
         ([model(gpus=64)], None),
+        ([tainted(), pod("bound", on="a", gpus=2)], None),
     ],
 )
 def test_a_workload_against_groups(gpuscale, objects, reason):

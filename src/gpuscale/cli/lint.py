@@ -37,7 +37,9 @@ def command(files: tuple[str, ...], overlays: tuple[str, ...], output: str, **fl
         raise InputError("standard input can be read only once")
     has_cluster = bool(inputs.dumps or inputs.kubeconfig or inputs.context)
     namespace = inputs.default_namespace if has_cluster else inputs.namespace or "default"
-    manifests = read_manifests(paths, namespace)
+    manifests = [each for each in read_manifests(paths, namespace) if inputs.labels.matches(each.labels)]
+    if not manifests:
+        raise InputError(f"-l: no object matches {inputs.selector}")
     cluster = inputs.read() if has_cluster else None
     linter = Linter(cluster, namespace, inputs.moment(cluster) if cluster else time.time())
     findings = linter.lint(manifests)

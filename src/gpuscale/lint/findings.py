@@ -55,6 +55,10 @@ class Manifest(NamedTuple):
     file: str
     label: str
 
+    @property
+    def labels(self) -> dict[str, str]:
+        return {str(key): str(value) for key, value in mapping(self.data, "metadata", "labels").items()}
+
     def finding(self, problem: Problem) -> Finding:
         line = getattr(self.data, "line", None)
         for holder, key in steps_to(self.data, problem.field):

@@ -49,6 +49,8 @@ class Placement:
         self._cluster = planner.cluster
 
     def problems(self, spec: PodSpec, namespace: str, path: str) -> Iterator[Problem]:
+        if spec.node_name:
+            return  # the scheduler never sees it
         # Rules about other pods and volumes turn on what else is applied, and when.
         affinity = Affinity(spec.affinity.node_affinity) if spec.affinity else None
         spec = replace(spec, affinity=affinity, topology_spread_constraints=(), volumes=())

@@ -152,6 +152,25 @@ def test_gpus_are_counted_physically(check, when, filters):
     assert entry["verdict"] == "pass", entry
 
 
+@pytest.mark.parametrize(
+    "when, message",
+    [
+        ("max(gpuMemory) >= 15Gi", "holds"),
+        ("sum(gpuMemory) < 15Gi", "does not hold"),
+        ("min(gpuMemory) < 16Gi", "holds"),
+        ("max(gpuMemory) >= 16Gi", "it cannot be evaluated"),
+        ("min(gpuMemory) < 8Gi", "it cannot be evaluated"),
+        ("sum(gpuMemory) == 15Gi", "it cannot be evaluated"),
+    ],
+)
+def test_unknown_memory_fails_only_a_check_that_turns_on_it(check, when, message):
+    assert check([SLICED, LARGE], when)["message"].startswith(message)
+
+
+def test_a_selector_narrows_the_nodes(gpuscale):
+    assert gpuscale("check", [spec(analyzer("count() == 1"))], "--from", [SMALL, LARGE], "-l", f"{ZONE}=a").code == 0
+
+
 def test_a_misspelt_when_is_ignored_aloud(check):
     entry = check([SMALL], outcomes=[{"pass": {"wen": "count() > 9"}}])
     assert (entry["verdict"], "the nearest known one is when" in entry["notes"][0]) == ("pass", True)

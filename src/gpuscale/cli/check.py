@@ -7,7 +7,11 @@ from gpuscale.cli.output import emit, warn
 from gpuscale.model.errors import InputError
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
     from gpuscale.cli.inputs import Inputs
+    from gpuscale.model.kinds import Kind
+    from gpuscale.model.snapshot import Snapshot
     from gpuscale.preflight.results import Result
 
 _COLOURS = {"pass": "green", "warn": "yellow", "fail": "red", "skipped": "dim"}
@@ -62,8 +66,9 @@ def command(specs: tuple[str, ...], output: str, probe: bool, host: bool, host_r
         results += inspect_host(host_root or "/")
     if probe:
         from gpuscale.cli.probe import run_probe
+        from gpuscale.sources.live import ALL_KINDS
 
-        results += run_probe(inputs, **probing)
+        results += run_probe(inputs, lambda: _read_selected(inputs, ALL_KINDS), **probing)
     if output == "table":
         show(results)
     else:
@@ -71,6 +76,17 @@ def command(specs: tuple[str, ...], output: str, probe: bool, host: bool, host_r
             warn(note)
         emit(report(results), output)
     click.get_current_context().exit(exit_status(results))
+
+
+def _read_selected(inputs: "Inputs", kinds: "Iterable[Kind] | None") -> "Snapshot":
+    """The cluster, with only the nodes that -l selects. A bundle with no nodes is for each check to judge."""
+    from gpuscale.model.nodes import Node
+
+    snapshot = inputs.read(kinds, needs=() if inputs.dumps else (Node,))
+    for name, node in list(snapshot.all(Node).items()):
+        if not inputs.labels.matches(node.metadata.labels):
+            snapshot.remove(Node, name)
+    return snapshot
 
 
 def _run_specs(specs: tuple[str, ...], inputs: "Inputs") -> list["Result"]:
@@ -86,7 +102,7 @@ def _run_specs(specs: tuple[str, ...], inputs: "Inputs") -> list["Result"]:
         why = f"skipped {reasons}" if analyzers else "spec.analyzers is empty"
         raise InputError(f"{listed('standard input' if s == '-' else s for s in specs)}: nothing to run: {why}")
     kinds = [KIND_OF[Node]] if needs_only_nodes(analyzers) else None
-    snapshot = inputs.read(kinds, needs=() if inputs.dumps else (Node,))
+    snapshot = _read_selected(inputs, kinds)
     checker = Checker(snapshot, inputs.moment(snapshot))
     return [checker.run(analyzer) for analyzer in analyzers]
 

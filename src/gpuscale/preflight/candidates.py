@@ -26,15 +26,16 @@ class Candidate(NamedTuple):
     gpus: tuple[GpuSet, ...] = ()
     copies: int = 1
 
+    @property
+    def hides_memory(self) -> bool:
+        return any(not each.memory and each.via != "none" for each in self.gpus)
+
     def amounts(self, name: str, resource_name: str) -> list[tuple[int, int]]:
         """A property's values in billionths, each with how often it occurs. gpuMemory has one for each GPU."""
         if name in GPU_COUNTS:
             return [(sum(getattr(each, GPU_COUNTS[name]) for each in self.gpus) * NANO, self.copies)]
         if name == "gpuMemory":
-            offered = [each for each in self.gpus if each.via != "none"]
-            if any(each.memory is None for each in offered):
-                raise CheckError(f"neither labels nor devices tell the memory of the GPUs on {self.node.name}")
-            return [((each.memory or 0) * NANO, each.physical * self.copies) for each in offered]
+            return [(g.memory * NANO, g.physical * self.copies) for g in self.gpus if g.memory and g.via != "none"]
         side = self.node.status.capacity if name.endswith("Capacity") else self.node.allocatable
         if name in NAMED_PROPERTIES:
             return [(side[resource_name].nano, self.copies)] if resource_name in side else []

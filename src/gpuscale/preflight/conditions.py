@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from gpuscale.model.quantity import NANO, Quantity, show_bytes, show_nano
+from gpuscale.model.wording import listed
 from gpuscale.preflight.candidates import Candidate, require_property
 from gpuscale.preflight.results import CheckError
 
@@ -51,13 +52,28 @@ def evaluate(when: str, nodes: Sequence[Candidate], resource_name: str = "") -> 
         count = sum(each.copies for each in nodes) if function == "count" else len(labels)
         note = "" if found else f"{call} has no function around it, so as in Troubleshoot it counts nodes"
         return Answer(_OPERATORS[sign](count, int(value)), f"{call if found else 'count()'} is {count}", note)
+    return _compare_amounts(function, argument, sign, value, nodes, resource_name)
+
+
+def _compare_amounts(
+    function: str, argument: str, sign: str, value: str, nodes: Sequence[Candidate], resource_name: str
+) -> Answer:
     try:
         wanted = Quantity(value).nano
     except ValueError as error:
         raise CheckError(str(error)) from None
+    silent = [each.node.name for each in nodes if argument == "gpuMemory" and each.hides_memory]
+    untold = f"neither labels nor devices tell the memory of the GPUs on {listed(silent)}" if silent else ""
+    if silent and not any(each.amounts(argument, "") for each in nodes):
+        raise CheckError(untold)
     actual = _aggregate(function, argument, nodes, resource_name)
+    holds = _OPERATORS[sign](actual, wanted)
+    # Those GPUs can only lower a min, and only raise a max or a sum.
+    others = (1, min(wanted, actual)) if function == "min" else (max(wanted, actual), max(wanted, actual) + 1)
+    if silent and any(_OPERATORS[sign](other, wanted) != holds for other in others):
+        raise CheckError(f"{untold}, and the answer turns on it; a gpuVendor or gpuModel filter leaves them out")
     shown = show_bytes(actual // NANO) if re.search("(?i)memory|storage", argument) else show_nano(actual)
-    return Answer(_OPERATORS[sign](actual, wanted), f"{call} is {shown}")
+    return Answer(holds, f"{function}({argument}) is {shown}", untold and f"{untold}, which cannot change the answer")
 
 
 def _aggregate(function: str, name: str, nodes: Sequence[Candidate], resource_name: str) -> int:

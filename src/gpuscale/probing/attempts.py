@@ -1,0 +1,141 @@
+"""Decides which pods to try, and where, before anything is created."""
+
+import secrets
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from gpuscale.hardware.gpu_sets import GpuSet
+from gpuscale.hardware.learning import is_startup_taint
+from gpuscale.model.admission import admit
+from gpuscale.model.codec import Json, convert, decode
+from gpuscale.model.dra import DeviceClass, ResourceClaimTemplate
+from gpuscale.model.kinds import KIND_OF
+from gpuscale.model.meta import Taint
+from gpuscale.model.pods import Pod
+from gpuscale.model.policies import RuntimeClass
+from gpuscale.model.snapshot import Snapshot
+from gpuscale.planning.lifecycle import NodeFacts
+from gpuscale.planning.planner import Planner
+from gpuscale.planning.state import State
+from gpuscale.probing import probe_pods
+from gpuscale.probing.probe_pods import DEFAULT_IMAGE, RUN_LABEL, Request
+from gpuscale.scheduling.refusal import UNKNOWN, Refusal
+
+_USUAL = Request("nvidia.com/gpu")
+
+
+@dataclass(frozen=True)
+class Wishes:
+    namespace: str
+    seconds: float
+    request: Request | None = None
+    """None takes whatever the nodes offer."""
+    pod_spec: Json | None = None
+    image: str = DEFAULT_IMAGE
+    every_node: bool = False
+    allow_scale_up: bool = False
+
+
+@dataclass
+class Attempt:
+    title: str
+    manifest: Json
+    request: Request | None
+    """None for the user's own pod."""
+    template: Json | None = None
+    """The ResourceClaimTemplate that it needs."""
+    target: str = ""
+    """The node that it is about, if every node is probed."""
+    hopeless: Pod | None = None
+    """Set if no node has room and none may come. It is then explained without being created."""
+
+    @property
+    def name(self) -> str:
+        return str(self.manifest["metadata"]["name"])
+
+
+class AttemptPlanner:
+    """It adds the claim templates of its attempts to the snapshot, where a diagnosis will look for them."""
+
+    def __init__(self, snapshot: Snapshot, wishes: Wishes, dra_version: str, now: float) -> None:
+        self.run_id = secrets.token_hex(4)
+        self._snapshot = snapshot
+        self._wishes = wishes
+        self._dra_version = dra_version
+        self._planner = Planner(snapshot)
+        self.survey = self._planner.survey(State(), now)
+        self._with_gpus = [facts for facts in self.survey.nodes.values() if facts.inventory.gpus]
+
+    def attempts(self) -> Iterator[Attempt]:
+        if self._wishes.every_node and self._with_gpus:
+            for i, facts in enumerate(self._with_gpus):
+                gpus = max(facts.inventory.gpus, key=lambda each: each.allocatable - each.used)
+                # nvidia-smi sees only what its pod was given. A sharing plugin may refuse more than one replica.
+                count = 1 if gpus.sharing else max(gpus.free, 1)
+                request = self._wishes.request or self._request_for(gpus, facts.host.free)._replace(amount=count)
+                yield self._attempt(f"{self.run_id}-{i}", request, facts)
+        else:
+            yield self._attempt(self.run_id, self._wishes.request or self._most_offered(), None)
+
+    def _request_for(self, gpus: GpuSet, free: Mapping[str, int]) -> Request:
+        if gpus.via == "dra":
+            partitioned = gpus.sharing == "mig" and "mig.nvidia.com" in self._snapshot.all(DeviceClass)
+            return Request(device_class="mig.nvidia.com" if partitioned else gpus.names[0])
+        if gpus.names:  # several where MIG profiles are mixed
+            return Request(max(gpus.names, key=lambda name: free.get(name, 0)))
+        return Request("amd.com/gpu") if gpus.vendor == "amd" else _USUAL
+
+    def _most_offered(self) -> Request:
+        real = [(gpus, facts.host.free) for facts in self._with_gpus for gpus in facts.inventory.gpus]
+        with_room = [(gpus, free) for gpus, free in real if gpus.allocatable > gpus.used]
+        blueprints = [view.blueprint for view in self.survey.groups.values()]
+        planned = [(gpus, each.allocatable) for each in blueprints for gpus in each.inventory.gpus]
+        offers = Counter(self._request_for(gpus, free) for gpus, free in with_room or real or planned)
+        return offers.most_common(1)[0][0] if offers else _USUAL
+
+    def _taints(self, target: NodeFacts | None) -> list[Taint]:
+        """Those that mark a GPU node. One that tells of its state should keep a probe off too."""
+        taints = [Taint("nvidia.com/gpu")]
+        taints += (taint for facts in ([target] if target else self._with_gpus) for taint in facts.host.taints)
+        if self._wishes.allow_scale_up:
+            taints += (t for v in self.survey.groups.values() if v.blueprint.inventory.gpus for t in v.template.taints)
+        passing = ("node.kubernetes.io/", "gpuscale.dev/", "ToBeDeleted", "karpenter.sh/")
+        return [taint for taint in taints if not taint.key.startswith(passing) and not is_startup_taint(taint, ())]
+
+    def _attempt(self, suffix: str, request: Request, target: NodeFacts | None) -> Attempt:
+        wishes, name = self._wishes, f"gpuscale-probe-{suffix}"
+        meta = {"name": name, "namespace": wishes.namespace, "labels": {RUN_LABEL: self.run_id}}
+        needs_runtime = request.resource and request.is_nvidia and "nvidia" in self._snapshot.all(RuntimeClass)
+        runtime = "nvidia" if needs_runtime else ""
+        spec = wishes.pod_spec or probe_pods.own_spec(name, request, wishes.image, self._taints(target), runtime)
+        attempt = Attempt(
+            f"GPU probe on {target.host.name}" if target else "GPU probe",
+            probe_pods.pod(meta, spec, wishes.seconds, allow_scale_up=wishes.allow_scale_up),
+            None if wishes.pod_spec else request,
+            target=target.host.name if target else "",
+        )
+        if request.device_class and not wishes.pod_spec:
+            attempt.template = probe_pods.claim_template(meta, request, self._dra_version)
+            self._snapshot.put(decode(KIND_OF[ResourceClaimTemplate], self._dra_version, attempt.template))
+        if target or not wishes.allow_scale_up:
+            node = self._node_with_room(attempt.manifest, [target] if target else list(self.survey.nodes.values()))
+            if node or target:
+                attempt.manifest = probe_pods.pinned(attempt.manifest, node or attempt.target)
+            attempt.hopeless = None if node else self._modelled(attempt.manifest)
+        return attempt
+
+    def _modelled(self, manifest: Json) -> Pod:
+        return admit(convert({**manifest, "status": {"phase": "Pending"}}, Pod), self._snapshot)
+
+    def _node_with_room(self, manifest: Json, nodes: list[NodeFacts]) -> str:
+        """Or else one of which the model cannot tell."""
+        cluster = self._planner.cluster
+        kind, doubtful = cluster.kinds.kind_of(self._modelled(manifest)), ""
+        for facts in sorted(nodes, key=lambda each: not each.inventory.gpus):
+            answer = cluster.filters.check(kind, facts.host)
+            if not isinstance(answer, Refusal):
+                return facts.host.name
+            if answer.cause == UNKNOWN:
+                doubtful = doubtful or facts.host.name
+        return doubtful

@@ -1,0 +1,1 @@
+"""Writes the configuration for a cluster from its nodes, its provider and its Cluster Autoscaler."""

@@ -390,6 +390,12 @@ spec:
                 description: When the group was last grown.
                 type: string
                 format: date-time
+              unneededSince:
+                description: For each node that can go, since when.
+                type: object
+                additionalProperties:
+                  type: string
+                  format: date-time
               learnedTemplate:
                 description: What a healthy node showed, kept for when the group is empty.
                 type: object

@@ -1,0 +1,88 @@
+"""From the flags of `simulate` to a scenario."""
+
+from collections.abc import Sequence
+from pathlib import PurePath
+
+from gpuscale.cli.inputs import Inputs, refuse_faults
+from gpuscale.cli.output import warn
+from gpuscale.model.config import NodeGroup
+from gpuscale.model.errors import InputError
+from gpuscale.model.kinds import CONFIGURATION, KIND_OF
+from gpuscale.model.nodes import Node
+from gpuscale.model.pods import Pod
+from gpuscale.model.snapshot import Snapshot
+from gpuscale.model.wording import listed
+from gpuscale.planning.planner import Planner
+from gpuscale.planning.state import State
+from gpuscale.simulation.comparison import Scenario
+from gpuscale.simulation.job_table import read_jobs
+from gpuscale.simulation.jobs import Job, stock_outs, take_jobs, timed_workloads
+from gpuscale.simulation.simulator import START
+from gpuscale.simulation.variations import Variation, vary
+from gpuscale.sources.dumps import kind_of, read_dumps
+from gpuscale.sources.files import files_at
+from gpuscale.sources.overlay import lay_over, read_overlay, recall_statuses
+
+
+def read_scenario(inputs: Inputs, table: str | None, policies: Sequence[str], settings: Sequence[str]) -> Scenario:
+    if [*inputs.dumps, *inputs.overlays, *policies, table].count("-") > 1:
+        raise InputError("standard input can be read only once")
+    if spreadsheet := next((path for path in inputs.overlays if path.lower().endswith((".csv", ".tsv"))), None):
+        raise InputError(f"{spreadsheet}: -f takes Kubernetes objects; give a table of jobs with --jobs")
+    namespace = inputs.namespace or "default"
+    snapshot = read_dumps(inputs.dumps, warn) if inputs.dumps else Snapshot()
+    for struct in (Node, Pod):
+        if reason := snapshot.unknown.get(struct):
+            raise InputError(f"{KIND_OF[struct].resource} cannot be read ({reason}), and are needed")
+    if unknown := [KIND_OF[struct].resource for struct in snapshot.unknown if KIND_OF[struct].planning]:
+        warn(f"taken as unknown: {listed(unknown, 6)}; nothing is removed on an unknown")
+    overlay = read_overlay(inputs.overlays, warn)
+    timed = timed_workloads(overlay, namespace)
+    lay_over(snapshot, overlay, namespace)
+    recall_statuses(snapshot)
+    start = float(int(inputs.moment(snapshot))) if inputs.dumps or inputs.now else START
+
+    bases = [_with_policy(snapshot, path, policies) for path in policies] or [Variation("", snapshot)]
+    variations = vary(bases, settings)
+    if not any(each.snapshot.all(NodeGroup) for each in variations):
+        raise InputError("there is no NodeGroup to simulate; give some with -f, or try --example")
+    for note in dict.fromkeys(note for each in variations for note in _check(each.snapshot, start)):
+        warn(note)
+    jobs = _read_table(table, variations[0].snapshot, namespace) if table else []
+    # Every variation has the same pods, and each must give them up.
+    own = [take_jobs(each.snapshot, timed) for each in variations]
+    return Scenario(variations, [*own[0], *jobs], start)
+
+
+def _read_table(path: str, snapshot: Snapshot, namespace: str) -> list[Job]:
+    for file in files_at(path):
+        if not file.member:
+            return read_jobs(file.read(), file.name, snapshot, warn, namespace)
+    raise InputError(f"{path}: it is a folder, an archive or a workbook; --jobs takes one CSV file")
+
+
+def _with_policy(snapshot: Snapshot, path: str, paths: Sequence[str]) -> Variation:
+    overlay = read_overlay([path], warn)
+    for origin, document in overlay:
+        kind = kind_of(document, origin)
+        if kind is None or kind.struct not in CONFIGURATION:
+            raise InputError(f"{origin}: {document.label()}: --policy takes only an AutoscalingPolicy and NodeGroups")
+    snapshot = snapshot.copy()
+    lay_over(snapshot, overlay)
+    stem = PurePath(path).stem
+    return Variation(stem if [PurePath(each).stem for each in paths].count(stem) == 1 else path, snapshot)
+
+
+def _check(snapshot: Snapshot, start: float) -> list[str]:
+    """Refuses what is wrong with a configuration, and returns what is doubtful."""
+    survey = Planner(snapshot.copy()).survey(State(), start)
+    refuse_faults(survey.faults, snapshot)
+    notes = [f"{fault}; it is ignored" for fault in survey.faults]
+    for name, view in survey.groups.items():
+        try:
+            stock_outs(view.group.metadata.annotations)
+        except InputError as error:
+            raise InputError(f"{snapshot.origins[NodeGroup, name]}: NodeGroup/{name}: {error}") from None
+        if view.template.problem:
+            notes.append(f"NodeGroup/{name}: {view.template.problem}; no pod will get a new node from it")
+    return notes

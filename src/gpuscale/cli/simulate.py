@@ -1,0 +1,92 @@
+import gc
+from typing import Any
+
+import click
+
+from gpuscale.cli import options
+from gpuscale.cli.output import emit, write_whole
+from gpuscale.model.errors import InputError
+
+
+@click.command()
+@options.cluster
+@click.option("--example", is_flag=True, help="Simulate a bundled day on an ML platform.")
+@click.option("--jobs", metavar="PATH", type=options.PATH, help="A CSV file of jobs.")
+@click.option(
+    "--policy",
+    "policies",
+    metavar="PATH",
+    type=options.PATH,
+    multiple=True,
+    help="Compare the AutoscalingPolicy and NodeGroups in this file. Repeatable.",
+)
+@click.option(
+    "--vary",
+    metavar="FIELD=A,B",
+    multiple=True,
+    help="Compare values of a policy's field, or of GROUP.FIELD. Repeatable.",
+)
+@click.option("--until", metavar="DURATION", help="Stop after this long. Default: when all has settled.")
+@click.option("--seed", type=int, default=0, help="Breaks the scheduler's ties.")
+@click.option(
+    "--report", metavar="PATH", type=click.Path(readable=False), help="Also write an HTML report with charts."
+)
+@options.output
+def command(
+    example: bool,
+    jobs: str | None,
+    policies: tuple[str, ...],
+    vary: tuple[str, ...],
+    until: str | None,
+    seed: int,
+    report: str | None,
+    output: str,
+    **flags: Any,
+) -> None:
+    """Show what a workload would cost, and how long it would wait, under one policy or several.
+
+    It runs the real autoscaler against a simulated cluster and clock, and never contacts a live one. NodeGroups and
+    manifests come from -f, and a cluster to start with from --from.
+
+    \b
+    Examples:
+      gpuscale simulate --example
+      gpuscale simulate --example --vary unneededTime=5m,20m
+      gpuscale simulate -f groups.yaml --jobs jobs.csv --report report.html
+    """
+    gc.enable()
+    from gpuscale.cli.inputs import Inputs, example_path
+    from gpuscale.cli.scenario import read_scenario
+    from gpuscale.cli.simulation_view import progress_bar, show
+    from gpuscale.simulation.comparison import compare
+
+    if example:
+        flags["overlays"] = (example_path("day/platform.yaml"), example_path("day/work.yaml"), *flags["overlays"])
+        until = until or (None if jobs else "24h")
+    seconds = _seconds(until) if until else None
+    if report:
+        try:
+            from gpuscale.simulation.report import render
+        except ModuleNotFoundError as error:
+            raise InputError(f"--report needs {error.name}: pip install 'gpuscale[report]'") from None
+    scenario = read_scenario(Inputs(**flags), jobs, policies, vary)
+    with progress_bar() as on_progress:
+        comparison, results = compare(scenario, seed, seconds, on_progress)
+    if output == "table":
+        show(comparison, results)
+    else:
+        emit(comparison, output)
+    if report:
+        write_whole(report, render(comparison, results).encode())
+
+
+def _seconds(text: str) -> float:
+    from gpuscale.model.duration import Duration
+
+    try:
+        seconds = Duration(text).seconds
+    except ValueError as error:
+        raise InputError(f"--until: {error}") from None
+    if not seconds:
+        raise InputError("--until: it must be longer than 0")
+    return seconds

@@ -1,0 +1,104 @@
+"""What a simulation found. The fields of a Comparison, in camel case, are the JSON output of `simulate`."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from gpuscale.control.actions import Deed
+from gpuscale.planning.result import Entry
+from gpuscale.simulation.meter import Series, Usage
+
+
+class GpuHours(Entry):
+    bought: float
+    used: float
+    idle: float
+
+    @classmethod
+    def of(cls, usages: Sequence[Usage], end: float) -> "GpuHours":
+        bought, used = sum(u.bought.hours(end) for u in usages), sum(u.used.hours(end) for u in usages)
+        return cls(round(bought, 3), round(used, 3), round(bought - used, 3))
+
+
+class Waits(Entry):
+    """In seconds, among the pods that started. None if none did."""
+
+    median: float | None = None
+    p95: float | None = None
+    longest: float | None = None
+
+    @classmethod
+    def of(cls, waits: Iterable[float]) -> "Waits":
+        ordered = sorted(waits)
+        return cls(*(round(ordered[math.ceil(len(ordered) * rank) - 1], 1) for rank in (0.5, 0.95, 1) if ordered))
+
+
+class GroupOutcome(Entry):
+    group: str
+    cost: float | None
+    node_hours: float
+    gpu_hours: GpuHours
+    peak_nodes: int
+    nodes_added: int
+    nodes_removed: int
+
+    @classmethod
+    def of(cls, group: str, price: float | None, usage: Usage, end: float) -> "GroupOutcome":
+        hours, peak = usage.nodes.hours(end), int(max(usage.nodes.levels))
+        cost = None if price is None and hours else round((price or 0) * hours, 2)
+        return cls(group, cost, round(hours, 3), GpuHours.of([usage], end), peak, usage.added, usage.removed)
+
+
+class Unserved(Entry):
+    pod: str
+    cause: str
+    summary: str
+
+
+class Choice(Entry):
+    """One thing that the autoscaler decided."""
+
+    at: float
+    """Seconds from the start."""
+    action: str
+    group: str
+    summary: str
+
+
+class Outcome(Entry):
+    policy: str
+    cost: float | None
+    """None if a group with no price had a node."""
+    gpu_hours: GpuHours
+    wait_seconds: Waits
+    pods: int
+    evictions: int
+    preemptions: int
+    nodes_added: int
+    nodes_removed: int
+    never_served: list[Unserved]
+    groups: list[GroupOutcome]
+    decisions: list[Choice]
+
+
+class Yardsticks(Entry):
+    """Costs that depend on the workload alone. None where a price is unknown."""
+
+    fixed_for_peak: float | None
+    only_what_is_used: float | None
+
+
+class Comparison(Entry):
+    seconds: float
+    yardsticks: Yardsticks
+    policies: list[Outcome]
+
+
+class Result(NamedTuple):
+    """An outcome, with the history behind it. All times are seconds from the start."""
+
+    outcome: Outcome
+    seconds: float
+    deeds: list[Deed]
+    usage: dict[str, Usage]
+    queue: Series

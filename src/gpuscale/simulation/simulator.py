@@ -1,0 +1,142 @@
+"""Runs the autoscaler, the scheduler and the cloud together until the work is done."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+
+from msgspec.structs import replace
+
+from gpuscale.control.actions import Deed
+from gpuscale.control.autoscaler import Autoscaler
+from gpuscale.model.config import NodeGroup
+from gpuscale.model.duration import show_duration
+from gpuscale.model.policies import PodDisruptionBudget
+from gpuscale.model.snapshot import Snapshot
+from gpuscale.planning.result import Plan
+from gpuscale.planning.state import State
+from gpuscale.simulation.actions import SimulatedActions
+from gpuscale.simulation.cloud import SimulatedProvider
+from gpuscale.simulation.controllers import Controllers
+from gpuscale.simulation.jobs import Job, take_jobs
+from gpuscale.simulation.meter import Meter
+from gpuscale.simulation.results import Choice, GpuHours, GroupOutcome, Outcome, Result, Unserved, Waits
+from gpuscale.simulation.scheduler import Scheduler
+from gpuscale.simulation.world import World
+
+START = 1_767_225_600.0
+"""2026-01-01. A time that an object lacks counts as 1970, which must be long ago."""
+_SHORTEST = 3600.0
+_PATIENCE = 6 * 3600.0
+"""How long after the last of the work a loop that keeps trying, as in a lasting stock-out, is followed."""
+
+
+class Simulation:
+    def __init__(self, snapshot: Snapshot, jobs: Iterable[Job] = (), *, seed: int = 0, start: float = START) -> None:
+        """The snapshot's own pods are work too, timed by their annotations. It is left as it was."""
+        snapshot = snapshot.copy()
+        for budget in list(snapshot.all(PodDisruptionBudget).values()):
+            snapshot.put(replace(budget, status=None))  # with no status, it is worked out afresh each time
+        self._world = world = World(snapshot, start)
+        self._controllers = Controllers(world, [*take_jobs(snapshot, {}), *jobs])
+        self._deeds: list[Deed] = []
+        self._notices: set[str] = set()
+        actions = SimulatedActions(world, self._controllers)
+        self._autoscaler = Autoscaler(snapshot, actions, lambda group: self._providers[group.name], self._record)
+        self._cluster = self._autoscaler.planner.cluster
+        survey = self._autoscaler.planner.survey(State(), start)
+        for name in snapshot.all(NodeGroup).keys() - survey.groups.keys():
+            snapshot.remove(NodeGroup, name)
+        self._meter = Meter(world.clock, survey.stocktaker, survey.groups)
+        self._providers: dict[str, SimulatedProvider] = {
+            name: SimulatedProvider(world, self._controllers, self._meter, view) for name, view in survey.groups.items()
+        }
+        self._scheduler = Scheduler(world, self._controllers, self._cluster, seed)
+        self._plan = Plan()
+        self._due = start
+        self.seconds = 0.0
+        """How much time it covers so far."""
+
+    def run(self, until: float | None = None, on_progress: Callable[[int], None] = lambda _: None) -> None:
+        """For this many seconds from the start, or until all has settled. `on_progress` gets the jobs arrived."""
+        clock = self._world.clock
+        patience = self._patience()
+        while True:
+            at = clock.now if self._world.touched else min(clock.next_event, self._due)
+            if at > (self._controllers.busy_until + patience if until is None else clock.start + until):
+                break
+            clock.advance(at)
+            if self._world.touched or at >= self._due:
+                self._react()
+                self.seconds = clock.elapsed
+                on_progress(len(self._controllers.arrived))
+        self.seconds = max(self.seconds, _SHORTEST) if until is None else until
+
+    def _react(self) -> None:
+        world, now = self._world, self._world.clock.now
+        touched: dict[str, None] = {}
+        while world.touched:
+            touched |= world.touched
+            world.touched = {}
+            self._scheduler.run()
+            world.clock.advance(now)
+        self._cluster.sync()
+        self._meter.read(self._cluster, touched, len(world.snapshot.pods_on("")))
+        step = self._autoscaler.step(now)
+        self._due = step.due
+        self._plan = step.decision.plan if step.decision else self._plan
+
+    def _patience(self) -> float:
+        snapshot = self._world.snapshot
+        rules = snapshot.policy.scale_down
+        own = (group.spec.scale_down.unneeded_time for group in snapshot.all(NodeGroup).values())
+        timers = (rules.unneeded_time, rules.delay_after_add, rules.unready_time, *filter(None, own))
+        restocked = max((end for each in self._providers.values() for _, end in each.stock_outs), default=0)
+        return _PATIENCE + max(timer.seconds for timer in timers) + restocked
+
+    def _record(self, deed: Deed) -> None:
+        if deed.message not in self._notices:
+            self._deeds.append(deed._replace(at=self._world.clock.elapsed))
+        if deed.action == "notice":
+            self._notices.add(deed.message)
+
+    def result(self, policy: str = "default") -> Result:
+        end, usage, arrived = self.seconds, self._meter.groups, self._controllers.arrived
+        configured = self._world.snapshot.all(NodeGroup)
+        groups = [GroupOutcome.of(name, configured[name].spec.price_per_hour, usage[name], end) for name in usage]
+        costs = [group.cost for group in groups if group.cost is not None]
+        outcome = Outcome(
+            policy=policy,
+            cost=round(sum(costs), 2) if len(costs) == len(groups) else None,
+            gpu_hours=GpuHours.of(list(usage.values()), end),
+            wait_seconds=Waits.of(each.waited for each in arrived if each.waited is not None),
+            pods=len(arrived),
+            evictions=sum(deed.action == "eviction" for deed in self._deeds),
+            preemptions=self._scheduler.preemptions,
+            nodes_added=sum(group.nodes_added for group in groups),
+            nodes_removed=sum(group.nodes_removed for group in groups),
+            never_served=list(self._unserved()),
+            groups=groups,
+            decisions=[Choice(round(d.at, 1), d.action, d.group, d.message) for d in self._deeds],
+        )
+        return Result(outcome, end, list(self._deeds), usage, self._meter.queue)
+
+    def _unserved(self) -> Iterator[Unserved]:
+        """Pods that never started, and those that wait again at the end."""
+        reasons = {waiting.pod: waiting for waiting in self._plan.waiting}
+        pending = self._world.snapshot.pods_on("")
+        for each in self._controllers.arrived:
+            pod = each.job.pod
+            if each.key in pending and (reason := reasons.get(each.key)):
+                yield Unserved(pod.key, reason.cause, reason.summary)
+            elif each.key in pending:
+                yield Unserved(pod.key, "still-waiting", "it had no node yet when the simulation ended")
+            elif each.waited is None and not pod.spec.node_name and each.job.duration < math.inf:
+                summary = f"it was wanted for {show_duration(each.job.duration)}, and got no node in that time"
+                yield Unserved(pod.key, "too-late", summary)
+
+
+def simulate(
+    snapshot: Snapshot, jobs: Iterable[Job] = (), *, seed: int = 0, until: float | None = None, start: float = START
+) -> Result:
+    simulation = Simulation(snapshot, jobs, seed=seed, start=start)
+    simulation.run(until)
+    return simulation.result()

@@ -52,13 +52,14 @@ class ScaleDownPlanner:
         self._candidates.sort(key=self._rank)
 
     def _rank(self, unit: Unit) -> tuple[object, ...]:
-        """Drains under way, then broken nodes, then the dearest."""
+        """Drains under way, then broken nodes, then the dearest; of equals, empty ones, which cost no eviction."""
         first = unit[0]
         view = self._survey.groups[first.group]
         price = view.group.spec.price_per_hour
         dearness = (-(price or 0), -first.inventory.physical_gpus if price is None else 0)
         since = self._state.unneeded_since.get(first.host.name, float("inf"))
-        return not first.draining, first.phase is Phase.READY, dearness, since, first.inventory.utilization
+        busy = any(facts.workload for facts in unit)
+        return not first.draining, first.phase is Phase.READY, dearness, busy, since, first.inventory.utilization
 
     def run(self, awaited: Mapping[Host, Sequence[Pod]], headroom: Sequence[Pod], coming: Iterable[Host]) -> None:
         """`awaited` has the pending pods that the trial has seated. Headroom is not seated; it may use `coming` too."""

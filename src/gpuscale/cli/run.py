@@ -1,4 +1,3 @@
-import gc
 import signal
 import time
 from functools import partial
@@ -51,6 +50,7 @@ def command(
     from gpuscale.cli.logs import start_logging
     from gpuscale.cli.output import warn
     from gpuscale.control.endpoints import serve
+    from gpuscale.control.memory import collect_as_a_daemon
     from gpuscale.control.runner import Runner, Settings
     from gpuscale.kube.client import Client
     from gpuscale.kube.credentials import Credentials
@@ -81,7 +81,7 @@ def command(
         inputs.moment(Snapshot()) - time.time() if inputs.now else 0.0,
     )
     start_logging(log_format)
-    gc.enable()
+    collect_as_a_daemon()
     runner = Runner(settings)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: runner.stop())

@@ -68,7 +68,11 @@ class Events:
             key, gist = f"pod/{pod.key}", _gist(waiting.summary)
             said[key], (before, at) = self._said.get(key, ""), self._thought.get(key, ("", 0.0))
             thought[key] = before, at
-            if budget and waiting.cause != "node-starting" and (gist != before or now - at > _RETHINK_AFTER):
+            if (
+                budget
+                and waiting.cause not in ("node-starting", "pod-terminating")
+                and (gist != before or now - at > _RETHINK_AFTER)
+            ):
                 diagnostician = diagnostician or Diagnostician(self._snapshot, now, (autoscaler.planner, survey, plan))
                 summary = diagnostician.explain_pod(pod).summary
                 message = f"{summary} No node is added: {waiting.summary}."

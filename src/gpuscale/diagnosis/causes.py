@@ -107,6 +107,7 @@ WAITING = {
     "scheduling-gated": WHY["scheduling-gated"],
     "expendable": Cause("Its priority is under the cutoff, or it opts out.", "Give it a higher PriorityClass."),
     "node-starting": WHY["node-starting"],
+    "pod-terminating": Cause("It will get the room of a pod that ends within two minutes.", "Wait for that pod."),
     "no-group-fits": Cause("No group's new node would run it.", "Change the pod, or add a group that fits."),
     "gang-does-not-fit": Cause("Its gang cannot be completed.", WHY["gang-does-not-fit"].fix),
     "limit-reached": Cause("A cluster-wide limit, or `maxNodesPerStep`, is reached.", "Raise the limit."),

@@ -114,7 +114,7 @@ def _rule_finding(pod: Pod, closest: Standing, found: list[Standing]) -> Finding
         fix = with_paste(
             "Add a node, or if it can do with less", f"resources:\n  requests: {{{first.subject}: {amount}}}"
         )
-    lead = f"on node {host.name}" if first.cause == UNKNOWN else f"the closest node is {host.name}, but"
+    lead = f"on node {host.name}" if first.cause == UNKNOWN else f"on the closest node, {host.name},"
     return Finding(
         first.cause, f"{lead} {first}" + (", which that node lacks" * (first.cause == "node-selector")), evidence, fix
     )

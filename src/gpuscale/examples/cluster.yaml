@@ -1,4 +1,6 @@
 # A small made-up cluster for `--example`. The prices are invented.
+{apiVersion: gpuscale.dev/v1alpha1, kind: Snapshot, formatVersion: 1, takenAt: "2026-01-01T12:00:00Z"}
+---
 apiVersion: gpuscale.dev/v1alpha1
 kind: NodeGroup
 metadata: {name: l4}

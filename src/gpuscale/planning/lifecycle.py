@@ -37,6 +37,7 @@ class NodeFacts:
     held: bool
     draining: bool
     lowest_priority: int
+    has_ending_pods: bool
     phase: Phase = Phase.READY
 
     @classmethod
@@ -44,7 +45,8 @@ class NodeFacts:
         node = host.node
         held, draining = node.has_taint(HOLD_TAINT), node.has_taint(DRAIN_TAINT)
         lowest = min([pod.spec.priority or 0 for pod in host.pods], default=0)
-        return cls(host, inventory, group, host.pods, node.metadata.created, node.ready, held, draining, lowest)
+        ending = any(pod.metadata.deletion_timestamp for pod in host.pods)
+        return cls(host, inventory, group, host.pods, node.metadata.created, node.ready, held, draining, lowest, ending)
 
     @property
     def workload(self) -> list[Pod]:

@@ -1,11 +1,15 @@
-"""Pods that need no new node, because the scheduler is making or will make room for them."""
+"""Pods that need no new node, because room is being made for them or will be."""
 
 from collections.abc import Callable, Iterable
 
+from gpuscale.model.meta import epoch
 from gpuscale.model.pods import Pod
 from gpuscale.planning.batches import Batch
 from gpuscale.scheduling.cluster import Cluster
 from gpuscale.scheduling.host import Host
+
+_SOON = 120.0
+_OVERRUN = 30.0
 
 
 def seat_nominated(cluster: Cluster, batch: Batch, host: Host) -> None:
@@ -20,6 +24,17 @@ def seat_over_expendable(cluster: Cluster, batch: Batch, hosts: Iterable[Host], 
     if not batch.kind.claims and batch.pods[0].spec.preemption_policy != "Never":
         for host in hosts:
             _displace(cluster, batch, host, lambda pod: pod.priority < cutoff)
+
+
+def ends_soon(pod: Pod, now: float) -> bool:
+    """A pod that is past its grace period is stuck, and one with a long grace period may outlast a new node's boot."""
+    ending = pod.metadata.deletion_timestamp
+    return ending is not None and -_OVERRUN < epoch(ending) - now <= _SOON
+
+
+def seat_after_ending(cluster: Cluster, batch: Batch, hosts: Iterable[Host], now: float) -> None:
+    for host in hosts:
+        _displace(cluster, batch, host, lambda pod: ends_soon(pod, now))
 
 
 def _displace(cluster: Cluster, batch: Batch, host: Host, gives_way: Callable[[Pod], bool]) -> None:

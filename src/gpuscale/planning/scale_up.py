@@ -188,6 +188,10 @@ class ScaleUpPlanner:
                 self._wait(batch.unseated, "node-starting", _learning(offer))
             else:
                 self._wait(batch.unseated, *explain_wait(self.cart, batch))
+        for key, node in self.server.queued.items():
+            self.waiting.append(
+                Waiting(key, "pod-terminating", f"a pod that is shutting down on {node} will free its room")
+            )
         for host, pods in seats_of(self._batches).items():
             if group := self.arriving.get(host):
                 which = f"node {host.name}" if is_real(host) else "a new node"

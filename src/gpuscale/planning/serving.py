@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 from gpuscale.model.pods import Pod
 from gpuscale.planning.batches import Batch, batch_up, seats_of
@@ -12,7 +12,7 @@ from gpuscale.planning.expanders import Expanders
 from gpuscale.planning.fit import Fit
 from gpuscale.planning.lifecycle import Phase
 from gpuscale.planning.offers import Offer
-from gpuscale.planning.preemption import seat_nominated, seat_over_expendable
+from gpuscale.planning.preemption import seat_after_ending, seat_nominated, seat_over_expendable
 from gpuscale.planning.seating import Seating
 from gpuscale.planning.survey import Survey
 from gpuscale.scheduling.host import Host
@@ -29,6 +29,8 @@ class Server:
         self._coming = Seating(self.cluster, arriving)
         self._bought = Seating(self.cluster)
         self._seen: set[Host] = set()
+        self.queued: dict[str, str] = {}
+        """Pods that were given the room of pods that are shutting down, with the node."""
 
     @cached_property
     def ready_hosts(self) -> list[Host]:
@@ -46,13 +48,25 @@ class Server:
         cutoff = self._survey.policy.expendable_pods_priority_cutoff
         return [host for host in self.ready_hosts if self._survey.nodes[host.name].lowest_priority < cutoff]
 
+    @cached_property
+    def _with_ending(self) -> list[Host]:
+        return [host for host in self.ready_hosts if self._survey.nodes[host.name].has_ending_pods]
+
+    def _seat_on_ready(self, batch: Batch, preempting: bool) -> None:
+        if not self.ready.seat(batch) and self._with_ending:
+            first = len(batch.seats)
+            seat_after_ending(self.cluster, batch, self._with_ending, self._survey.now)
+            self.cluster.on_roll_back(partial(setattr, self, "queued", self.queued))
+            self.queued = self.queued | {pod.key: host.name for host, pods in batch.seats[first:] for pod in pods}
+        if batch.left and preempting:
+            cutoff = self._survey.policy.expendable_pods_priority_cutoff
+            seat_over_expendable(self.cluster, batch, self._with_expendable, cutoff)
+
     def serve(self, pods: Sequence[Pod], *, preempting: bool = True) -> list[Batch]:
         kept, rest = self._keep_promises(pods, self._promised)
         batches = batch_up(self.cluster, rest)
         for batch in batches:
-            if not self.ready.seat(batch) and preempting and self._with_expendable:
-                cutoff = self._survey.policy.expendable_pods_priority_cutoff
-                seat_over_expendable(self.cluster, batch, self._with_expendable, cutoff)
+            self._seat_on_ready(batch, preempting)
         mark = self.cluster.mark()
         start = len(self.cart.purchases)
         self._place_elsewhere(batches)

@@ -56,6 +56,7 @@ class Survey:
     policy: PolicySpec
     stocktaker: Stocktaker
     faults: list[Fault]
+    now: float
     nodes: dict[str, NodeFacts] = field(default_factory=dict)
     groups: dict[str, GroupView] = field(default_factory=dict)
 
@@ -79,7 +80,7 @@ class Surveyor:
         specs = [(group.name, group.spec) for group in snapshot.all(NodeGroup).values()]
         policies = [(policy.name, policy.spec) for policy in snapshot.all(AutoscalingPolicy).values()]
         faults, stocktaker, selectors = self._memo("configuration", (specs, policies), self._configure)
-        survey = Survey(snapshot.policy, stocktaker, faults)
+        survey = Survey(snapshot.policy, stocktaker, faults, now)
         members: dict[str, list[NodeFacts]] = {name: [] for name in selectors}
         for name in sorted(self._cluster.hosts):
             host, facts = self._cluster.hosts[name], self._facts.get(name)

@@ -21,8 +21,11 @@ def explain_wait(cart: Cart, batch: Batch) -> tuple[str, str, list[Obstacle]]:
     cause = obstacles[0].cause
     relevant = [obstacle for obstacle in obstacles if obstacle.cause == cause]
     if cause in (NO_FIT, UNKNOWN):
-        reasons = "; ".join(f"on {each.group}, {each.summary}" for each in relevant[:3])
-        more = f"; and {len(relevant) - 3} more" if len(relevant) > 3 else ""
+        groups: dict[str, list[str]] = {}
+        for each in relevant:
+            groups.setdefault(each.summary, []).append(each.group)
+        reasons = "; ".join(f"on {listed(names, 2)}, {summary}" for summary, names in list(groups.items())[:3])
+        more = "; and more" if len(groups) > 3 else ""
         # An unpredictable group does not change the fact that no group is known to fit.
         doubt = all(not offer.blueprint.template.problem for offer in cart.offers) and cause == UNKNOWN
         return UNKNOWN if doubt else NO_FIT, f"no group's new node would run it: {reasons}{more}", obstacles

@@ -1,0 +1,1 @@
+"""Large generated clusters, and how long gpuscale takes over them."""

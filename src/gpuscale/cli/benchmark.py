@@ -1,0 +1,39 @@
+import click
+
+from gpuscale.cli import options
+from gpuscale.cli.output import emit, warn
+
+_LOADS = ("up-cpu", "down-cpu", "up-dra", "up-mig", "down-dra", "fleet")
+
+
+@click.command()
+@click.argument("loads", nargs=-1, type=click.Choice(_LOADS), metavar="[LOAD]...")
+@click.option("--scale", type=click.FloatRange(0.001, 10), default=1.0, help="Multiply the size, such as by 0.1 or 10.")
+@click.option("--varied", is_flag=True, help="Thousands of distinct pod specs, with anti-affinity and zone spread.")
+@options.output
+def command(loads: tuple[str, ...], scale: float, varied: bool, output: str) -> None:
+    """Time the planner on large generated clusters.
+
+    The loads are up-cpu, down-cpu, up-dra, up-mig, down-dra and fleet; by default, all. PROCESS is `plan` from start to
+    exit, DECISION the first plan from objects in memory, and WARM a step of `run` after ten changes.
+    """
+    from gpuscale.benchmark.measuring import measure
+    from gpuscale.cli.screen import Screen
+
+    results = []
+    for load in loads or _LOADS:
+        warn(f"measuring {load}")
+        results.append(measure(load, scale, varied))
+    if output != "table":
+        emit({"loads": results}, output)
+        return
+    rows = (
+        (
+            each.load,
+            *(f"{count:,}" for count in (each.nodes, each.pods, each.added, each.removed)),
+            *(f"{seconds:.3f}s" for seconds in (each.process_seconds, each.decision_seconds, each.warm_loop_seconds)),
+            f"{each.peak_megabytes or '-'}",
+        )
+        for each in results
+    )
+    Screen().table(("LOAD", ">NODES", ">PODS", ">ADD", ">REMOVE", ">PROCESS", ">DECISION", ">WARM", ">MB"), rows)

@@ -93,6 +93,8 @@ class Autoscaler:
             self._deadlines.due,
             self._batcher.due,
             self._next_growth if decision.plan.scale_up else math.inf,
+            # The deadlines of machines just asked for start when the next step sees them missing.
+            now + policy.scan_interval.seconds if decision.plan.scale_up else math.inf,
             now + 0.1 if self._promises.changed_its_mind else math.inf,
             *(now + _RETRY for each in self.groups.values() if each.awaited),
             *(epoch(each.state.status.backoff.until) for each in self.groups.values() if each.state.status.backoff),

@@ -10,7 +10,7 @@ from gpuscale.model.errors import InputError
 
 @click.command()
 @options.cluster
-@click.option("--example", is_flag=True, help="Simulate a bundled day on an ML platform.")
+@click.option("--example", is_flag=True, help="Simulate a bundled day on an ML platform, or --jobs on its groups.")
 @click.option("--jobs", metavar="PATH", type=options.PATH, help="A CSV file of jobs.")
 @click.option(
     "--policy",
@@ -61,7 +61,8 @@ def command(
     from gpuscale.simulation.comparison import compare
 
     if example:
-        flags["overlays"] = (example_path("day/platform.yaml"), example_path("day/work.yaml"), *flags["overlays"])
+        parts = ["platform"] if jobs else ["platform", "work"]
+        flags["overlays"] = (*(example_path(f"day/{part}.yaml") for part in parts), *flags["overlays"])
         until = until or (None if jobs else "24h")
     seconds = _seconds(until) if until else None
     if report:
@@ -81,10 +82,10 @@ def command(
 
 
 def _seconds(text: str) -> float:
-    from gpuscale.model.duration import Duration
+    from gpuscale.simulation.jobs import span_of
 
     try:
-        seconds = Duration(text).seconds
+        seconds = span_of(text)
     except ValueError as error:
         raise InputError(f"--until: {error}") from None
     if not seconds:

@@ -110,6 +110,9 @@ def _timeline(screen: Screen, result: Result) -> None:
         if deed.action in ("drain", "eviction"):
             continue
         fold = latest.get(deed.group)
+        if fold and deed.action == "scale-up-failed" and _came_to_nothing(fold[0], deed.at, result):
+            fold[0] = deed
+            continue
         if fold and fold[0].action == deed.action == "scale-down" and deed.at - fold[0].at < _TOGETHER:
             fold.append(deed)
         else:
@@ -125,6 +128,11 @@ def _timeline(screen: Screen, result: Result) -> None:
         screen.line()
 
 
+def _came_to_nothing(request: Deed, at: float, result: Result) -> bool:
+    nodes = result.usage[request.group].nodes
+    return request.action == "scale-up" and request.at == at and nodes.rise_at(at) <= 0
+
+
 def _entry(fold: list[Deed]) -> tuple[Cell, str]:
     first, nodes = fold[0], sum(deed.nodes for deed in fold)
     if first.action == "scale-up":
@@ -133,7 +141,8 @@ def _entry(fold: list[Deed]) -> tuple[Cell, str]:
     if first.action == "scale-down":
         return styled(f"-{nodes}", "red"), ", ".join(dict.fromkeys(deed.reason for deed in fold))
     if first.action == "scale-up-failed":
-        return styled("!", "yellow"), first.message.removeprefix(f"group {first.group} is ").partition("): ")[0] + ")"
+        outcome, _, cause = first.message.removeprefix(f"group {first.group} is ").partition(f" ({first.reason}): ")
+        return styled("!", "yellow"), f"{first.reason}: {cause}; {outcome}"
     return "", first.message
 
 

@@ -60,7 +60,7 @@ def measure(text: str, units: Units, unit: float | None, *, commas: bool) -> flo
     """A number with one of `units`, or a bare one in `unit`, the header's. It is never negative."""
     found = _WITH_UNIT.fullmatch(text.lower())
     if found is None or (found[2] and found[2] not in units):
-        raise ValueError(f"{text[:80]!r} is not a number" + (" with a known unit" if units else ""))
+        raise ValueError(f"{text[:80]!r} is not a number" + (" with a known unit" if found and units else ""))
     amount, scale = number(found[1], commas=commas), units[found[2]] if found[2] else unit
     if amount < 0:
         raise ValueError(f"{text!r} is negative")

@@ -68,9 +68,9 @@ def cost_against_waiting(comparison: Comparison) -> str:
     def draw(axes: Axes) -> None:
         points: dict[tuple[float, float], list[str]] = {}
         for place, outcome in enumerate(outcomes, 1):
-            if outcome.wait_seconds.p95 is not None:
+            if outcome.wait_seconds.mean is not None:
                 cost = (outcome.cost or 0) if priced else outcome.gpu_hours.bought
-                points.setdefault((outcome.wait_seconds.p95 / 60, cost), []).append(f"#{place}")
+                points.setdefault((outcome.wait_seconds.mean / 60, cost), []).append(f"#{place}")
         for order, (point, names) in enumerate(sorted(points.items())):
             axes.plot(*point, "o", color=_USED, markersize=8, clip_on=False)
             side = -1 if order % 2 else 1  # neighbours are labelled on opposite sides
@@ -78,7 +78,7 @@ def cost_against_waiting(comparison: Comparison) -> str:
             axes.annotate(" ".join(names), point, (8 * side, 0), textcoords="offset points", ha=align, va="center")
         axes.margins(0.2)
         axes.set_xlim(0, max((wait for wait, _ in points), default=0) * 1.15 or 1)
-        axes.set_xlabel("wait at the 95th percentile, minutes", color=_GREY)
+        axes.set_xlabel("mean wait, minutes", color=_GREY)
         axes.set_ylabel("cost" if priced else "GPU-hours bought", color=_GREY)
         decimals = 2 if np.ptp(axes.get_ylim()) < 10 else 0
         axes.yaxis.set_major_formatter(StrMethodFormatter(f"{'$' * priced}{{x:,.{decimals}f}}"))

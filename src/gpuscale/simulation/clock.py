@@ -5,6 +5,9 @@ import itertools
 import math
 from collections.abc import Callable
 
+LONGEST = 20 * 365 * 86400
+"""No simulation covers more seconds than this."""
+
 
 class Clock:
     def __init__(self, start: float) -> None:

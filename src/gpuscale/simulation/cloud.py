@@ -38,7 +38,7 @@ class SimulatedProvider:
     def report(self) -> GroupReport:
         if self._report is None:
             have, want = len(self._nodes), self._target
-            failure = Failure("stock-out", f"only {have} of {want} machines are in stock") if want > have else None
+            failure = Failure("stock-out", f"{have} of {want} machines in stock") if want > have else None
             self._report = GroupReport(want, tuple(map(Machine, self._nodes)), failure)
         return self._report
 

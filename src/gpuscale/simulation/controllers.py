@@ -1,7 +1,7 @@
 """What controllers and kubelets do to pods: make them, run them, end them, and replace those that are lost."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,6 +11,7 @@ from gpuscale.model.dra import Allocation
 from gpuscale.model.meta import Condition, moment
 from gpuscale.model.pods import Pod, PodStatus
 from gpuscale.simulation import claims
+from gpuscale.simulation.clock import LONGEST
 from gpuscale.simulation.jobs import Job
 from gpuscale.simulation.world import World
 
@@ -64,7 +65,7 @@ class Controllers:
         pod = world.snapshot.get(Pod, key)
         if pod is None or pod.metadata.deletion_timestamp:
             return False
-        grace = max(pod.spec.termination_grace_period_seconds, 0) if grace is None else grace
+        grace = min(max(pod.spec.termination_grace_period_seconds, 0), LONGEST) if grace is None else grace
         world.put_pod(replace(pod, metadata=replace(pod.metadata, deletion_timestamp=moment(world.clock.now + grace))))
         world.clock.after(grace, partial(self._remove, key))
         if (progress := self._by_pod.pop(key, None)) and (owner := pod.metadata.controller):
@@ -73,7 +74,7 @@ class Controllers:
             world.clock.after(grace if owner.kind == "StatefulSet" else 0, partial(self._make_pod, progress))
         return True
 
-    def _after(self, seconds: float, event: "partial[None]") -> None:
+    def _after(self, seconds: float, event: Callable[[], None]) -> None:
         if seconds < math.inf:
             self._world.clock.after(seconds, event)
             self.busy_until = max(self.busy_until, self._world.clock.now + seconds)
@@ -102,6 +103,8 @@ class Controllers:
         status = replace(_PENDING, resource_claim_statuses=sample.status.resource_claim_statuses) if first else _PENDING
         if not first and not (owner and owner.kind == "StatefulSet"):
             meta = replace(meta, name=f"{sample.name}.{progress.pods_made}")
+        while f"{sample.namespace}/{meta.name}" in world.snapshot.all(Pod):
+            meta = replace(meta, name=f"{meta.name}.1")
         pod = claims.with_claims(Pod(meta, replace(sample.spec, node_name=""), status), world.snapshot)
         progress.key = pod.key
         progress.pods_made += 1

@@ -25,6 +25,7 @@ from gpuscale.sources.expansion import MAX_REPLICAS
 
 _GPU, _PRODUCT = "nvidia.com/gpu", "nvidia.com/gpu.product"
 _TOLERATE_GPU = Toleration(_GPU, "Exists", effect="NoSchedule")
+_SUMMARY = re.compile(r"(?i)((grand |sub-?)?totals?|sum|average|mean):?")
 _NEEDED = (("arrival", "start"), ("duration", "end"), ("gpus", "cpu", "memory"))
 
 
@@ -41,8 +42,8 @@ def read_jobs(data: bytes, name: str, snapshot: Snapshot, warn: Callable[[str], 
     maker = _Maker(table, snapshot, namespace)
     jobs: list[Job] = []
     misshapen = []
+    last_needed = max(column.place for column in table.columns.values())
     for row in table.rows:
-        last_needed = max(column.place for column in table.columns.values())
         if any(row.cells[table.width :]) or len(row.cells) <= last_needed:
             problem = f"it has {counted(len(row.cells), 'cell')}, and the header has {table.width}"
             misshapen.append(RowError(row, "", problem))
@@ -53,10 +54,13 @@ def read_jobs(data: bytes, name: str, snapshot: Snapshot, warn: Callable[[str], 
                 errors.append(error)
     if errors := sorted(misshapen + errors, key=lambda error: error.line):
         lines = list(dict.fromkeys(str(error.line) for error in errors))[1:]
-        others = f" (nor can {'line' if len(lines) == 1 else 'lines'} {listed(lines, 8)} be read)" if lines else ""
+        others = f" (nor can {_lines(lines)} be read)" if lines else ""
         raise InputError(f"{name}, {errors[0]}{others}")
     if table.ignored:
         warn(f"{name}: ignored the {'column' if len(table.ignored) == 1 else 'columns'} {listed(table.ignored, 8)}")
+    for field in sorted(table.columns.keys() & {"cpu", "memory"}):
+        if blank := [str(row.line) for row in table.rows if not cell(table, row, field)]:
+            warn(f"{name}: an empty {table.columns[field].heading} is taken as 0, on {_lines(blank)}")
     if maker.sharing:
         warn(f"{name}: a part of a GPU is taken as a whole one, in {counted(maker.sharing, 'row')}")
     return jobs
@@ -84,6 +88,8 @@ class _Maker:
         if count < 1 or (count > 1 and self._made > MAX_REPLICAS):
             raise self._error(row, "pods", f"it must be at least 1, and a file may stand for {MAX_REPLICAS:,} pods")
         name = cell(self._table, row, "name") or cell(self._table, row, "id") or f"line-{row.line}"
+        if _SUMMARY.fullmatch(name):
+            raise RowError(row, "", f"{name!r} looks like a summary of the other rows; delete it, or rename the job")
         owner = OwnerReference("batch/v1", "Job", name, controller=True)
         sample = admit(
             Pod(ObjectMeta(name, self._namespace, owner_references=(owner,)), self._spec(row)), self._snapshot
@@ -152,6 +158,10 @@ class _Maker:
 
     def _error(self, row: Row, field: str, problem: object) -> RowError:
         return RowError(row, self._table.columns[field].heading, problem)
+
+
+def _lines(numbers: list[str]) -> str:
+    return f"{'line' if len(numbers) == 1 else 'lines'} {listed(numbers, 8)}"
 
 
 def _words(name: str) -> set[str]:

@@ -4,9 +4,9 @@ from datetime import UTC
 from typing import NamedTuple
 
 from gpuscale.simulation import cells
+from gpuscale.simulation.clock import LONGEST
 from gpuscale.simulation.table import Row, Table
 
-LONGEST = 20 * 365 * 86400
 _UNIX_TIME = 1e9  # no offset is 31 years
 _SERIAL_DAYS = 36_526, 55_000  # 2000 to 2050, as spreadsheets count days
 _MOMENTS = ("arrival", "start", "end")

@@ -11,7 +11,9 @@ from gpuscale.model.errors import InputError
 from gpuscale.model.pods import Pod
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.model.wording import nearest
+from gpuscale.simulation.clock import LONGEST
 from gpuscale.sources.documents import Document
+from gpuscale.sources.expansion import MAX_REPLICAS
 
 PREFIX = "simulate.gpuscale.dev/"
 ARRIVAL, DURATION, OUT_OF_STOCK = (PREFIX + name for name in ("arrival", "duration", "out-of-stock"))
@@ -78,6 +80,8 @@ def take_jobs(snapshot: Snapshot, timed: Mapping[Owner, Mapping[str, str]]) -> l
         batch = snapshot.get(workloads.Job, owner[1]) if owner[0] == "Job" else None
         if batch and batch.spec.completions and batch.wanted:
             left = batch.spec.completions - batch.status.succeeded
+            if left > MAX_REPLICAS and duration < math.inf:
+                raise InputError(f"Job/{batch.key}: spec.completions: at most {MAX_REPLICAS:,} can be simulated")
             runs = max(1, len(range(slots[owner], left, batch.wanted)))
             slots[owner] += 1
         jobs.append(Job(pod, 0 if pod.spec.node_name else arrival, duration, runs))
@@ -105,9 +109,15 @@ def _timing(annotations: Mapping[str, str]) -> tuple[float, float]:
 
 def _seconds(key: str, text: str) -> float:
     try:
-        return Duration(text).seconds
+        return span_of(text)
     except ValueError as error:
         raise InputError(f"metadata.annotations[{key}]: {error}") from None
+
+
+def span_of(text: str) -> float:
+    if (seconds := Duration(text).seconds) > LONGEST:
+        raise ValueError(f"{text!r} is more than the 20 years that a simulation can cover")
+    return seconds
 
 
 def _refuse_unknown(annotations: Mapping[str, str], known: Sequence[str]) -> None:

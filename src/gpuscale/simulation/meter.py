@@ -1,5 +1,6 @@
 """Counts nodes, GPUs and waiting pods over time."""
 
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -24,6 +25,12 @@ class Series:
 
     def add(self, at: float, change: float) -> None:
         self.set(at, round(self.levels[-1] + change, 9))
+
+    def rise_at(self, at: float) -> float:
+        place = bisect_right(self.times, at) - 1
+        if self.times[place] != at:
+            return 0
+        return self.levels[place] - (self.levels[place - 1] if place else 0)
 
     def spans(self, end: float) -> Iterator[tuple[float, float, float]]:
         """From, until, and the level between."""

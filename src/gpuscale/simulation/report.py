@@ -8,7 +8,7 @@ from gpuscale.model.wording import counted, listed
 from gpuscale.simulation import charts, wording
 from gpuscale.simulation.results import Comparison, Result
 
-_OPEN_UP_TO = 60
+_OPEN_UP_TO = 100
 _HEAD = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">

@@ -23,6 +23,7 @@ class GpuHours(Entry):
 class Waits(Entry):
     """In seconds, among the pods that started. None if none did."""
 
+    mean: float | None = None
     median: float | None = None
     p95: float | None = None
     longest: float | None = None
@@ -30,7 +31,10 @@ class Waits(Entry):
     @classmethod
     def of(cls, waits: Iterable[float]) -> "Waits":
         ordered = sorted(waits)
-        return cls(*(round(ordered[math.ceil(len(ordered) * rank) - 1], 1) for rank in (0.5, 0.95, 1) if ordered))
+        if not ordered:
+            return cls()
+        ranked = (ordered[math.ceil(len(ordered) * rank) - 1] for rank in (0.5, 0.95, 1))
+        return cls(*(round(seconds, 1) for seconds in (sum(ordered) / len(ordered), *ranked)))
 
 
 class GroupOutcome(Entry):

@@ -14,9 +14,11 @@ from gpuscale.model.snapshot import Snapshot
 from gpuscale.planning.result import Plan
 from gpuscale.planning.state import State
 from gpuscale.simulation.actions import SimulatedActions
+from gpuscale.simulation.clock import LONGEST
 from gpuscale.simulation.cloud import SimulatedProvider
 from gpuscale.simulation.controllers import Controllers
 from gpuscale.simulation.jobs import Job, take_jobs
+from gpuscale.simulation.lull import Lull
 from gpuscale.simulation.meter import Meter
 from gpuscale.simulation.results import Choice, GpuHours, GroupOutcome, Outcome, Result, Unserved, Waits
 from gpuscale.simulation.scheduler import Scheduler
@@ -50,10 +52,16 @@ class Simulation:
             name: SimulatedProvider(world, self._controllers, self._meter, view) for name, view in survey.groups.items()
         }
         self._scheduler = Scheduler(world, self._controllers, self._cluster, seed)
+        self._lull = Lull(snapshot)
         self._plan = Plan()
         self._due = start
         self.seconds = 0.0
         """How much time it covers so far."""
+
+    @property
+    def snapshot(self) -> Snapshot:
+        """The simulated cluster as it is now."""
+        return self._world.snapshot
 
     def run(self, until: float | None = None, on_progress: Callable[[int], None] = lambda _: None) -> None:
         """For this many seconds from the start, or until all has settled. `on_progress` gets the jobs arrived."""
@@ -61,7 +69,8 @@ class Simulation:
         patience = self._patience()
         while True:
             at = clock.now if self._world.touched else min(clock.next_event, self._due)
-            if at > (self._controllers.busy_until + patience if until is None else clock.start + until):
+            end = self._controllers.busy_until + patience if until is None else clock.start + until
+            if at > min(end, clock.start + LONGEST):
                 break
             clock.advance(at)
             if self._world.touched or at >= self._due:
@@ -80,9 +89,12 @@ class Simulation:
             world.clock.advance(now)
         self._cluster.sync()
         self._meter.read(self._cluster, touched, len(world.snapshot.pods_on("")))
-        step = self._autoscaler.step(now)
-        self._due = step.due
-        self._plan = step.decision.plan if step.decision else self._plan
+        if now >= self._due or world.nodes_changed or not self._lull.outlasts(touched):
+            world.nodes_changed = False
+            step = self._autoscaler.step(now)
+            self._due = step.due
+            self._plan = step.decision.plan if step.decision else self._plan
+            self._lull.begin(step.decision)
 
     def _patience(self) -> float:
         snapshot = self._world.snapshot

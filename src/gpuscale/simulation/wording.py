@@ -18,12 +18,8 @@ def wait(seconds: float | None) -> str:
 
 def clock_time(seconds: float, span: float) -> str:
     """Time from the start, with the day if the span has several."""
-    days, minutes = divmod(int(seconds // 60), 1440)
-    return (
-        f"{days}d {minutes // 60:02}:{minutes % 60:02}"
-        if span > 86400
-        else f"{days * 24 + minutes // 60:02}:{minutes % 60:02}"
-    )
+    hours, minutes = divmod(int(seconds // 60), 60)
+    return f"{hours // 24}d {hours % 24:02}:{minutes:02}" if span > 86400 else f"{hours:02}:{minutes:02}"
 
 
 TOTALS: dict[str, Callable[[Outcome], str]] = {
@@ -31,6 +27,7 @@ TOTALS: dict[str, Callable[[Outcome], str]] = {
     "GPU-hours bought": lambda o: f"{o.gpu_hours.bought:,.1f}",
     "GPU-hours used": lambda o: f"{o.gpu_hours.used:,.1f}",
     "GPU-hours idle": lambda o: f"{o.gpu_hours.idle:,.1f}",
+    "Wait, mean": lambda o: wait(o.wait_seconds.mean),
     "Wait, median": lambda o: wait(o.wait_seconds.median),
     "Wait, 95th percentile": lambda o: wait(o.wait_seconds.p95),
     "Wait, longest": lambda o: wait(o.wait_seconds.longest),

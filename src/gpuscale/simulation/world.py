@@ -18,6 +18,7 @@ class World:
         self.clock = Clock(start)
         self.touched: dict[str, None] = {}
         """The nodes that changed or whose pods did, since the simulator last looked. '' is for pods with no node."""
+        self.nodes_changed = False
         self._uids = itertools.count()
 
     def born(self, meta: ObjectMeta) -> ObjectMeta:
@@ -27,10 +28,12 @@ class World:
     def put_node(self, node: Node) -> None:
         self.snapshot.put(node)
         self.touched[node.name] = None
+        self.nodes_changed = True
 
     def remove_node(self, name: str) -> None:
         self.snapshot.remove(Node, name)
         self.touched[name] = None
+        self.nodes_changed = True
 
     def put_pod(self, pod: Pod) -> None:
         self.snapshot.put(pod)

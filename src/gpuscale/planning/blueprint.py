@@ -14,7 +14,7 @@ from gpuscale.model.config import NodeGroup
 from gpuscale.model.meta import Labels, nodes_labelled
 from gpuscale.model.nodes import NodeStatus
 from gpuscale.model.pods import Pod
-from gpuscale.planning.fit import Fit, measure_fit
+from gpuscale.planning.fit import NO_DEVICES, Fit, measure_devices, with_resources
 from gpuscale.planning.lifecycle import NodeFacts
 from gpuscale.scheduling.allocator import Grant
 from gpuscale.scheduling.cluster import Cluster
@@ -40,6 +40,7 @@ class Blueprint:
         }
         self._spanning = by_driver(group.spec.unit.resource_slices) if group.spec.unit else {}
         self._fits: dict[PodKind, Fit | Refusal] = {}
+        self._device_fits: dict[object, Fit | Refusal] = {}
         self.daemons: list[Pod] = []
         for pod in daemons:
             cluster.census.expect(pod)
@@ -48,6 +49,7 @@ class Blueprint:
             self.daemons = [p for p in daemons if not cluster.kinds.kind_of(p, afresh=True).rules.refusals(host)]
             self.inventory = stocktaker.inventory(host)
             self.allocatable = host.allocatable
+            self._sample = Host(host.node, self.daemons, ())
             spanning = [v.pool for v in host.views if v.pool.key[1].endswith(NEW) and not v.own]
         layouts = (pool.layout for pool in spanning)
         self.unit_charges = charges_of(d for each in layouts for d in stocktaker.full_devices(each, each.everything))
@@ -55,17 +57,34 @@ class Blueprint:
 
     def fit(self, kind: PodKind, labels: Labels) -> Fit | Refusal:
         """How a kind of pod fits a new node of its own, leaving aside the rules about other pods."""
-        fit = None if labels else self._fits.get(kind)
-        if fit is None:
+        if labels or any(use.shared_as for use in kind.claims):
             with self._cluster.trial():
                 host = self.stamp_unit(f"{self._group.name}#trial", labels)[0]
-                fit = measure_fit(self._cluster, kind, host)
-                depends_on_cluster = any(not view.pool.key[1].endswith(NEW) for view in host.views)
-            if not (labels or (kind.claims and depends_on_cluster) or any(use.shared_as for use in kind.claims)):
-                if len(self._fits) > 20_000:
-                    self._fits.clear()
+                return self._fit(kind, host, None)
+        fit = self._fits.get(kind)
+        if fit is None:
+            if len(self._fits) > 20_000:
+                self._fits.clear()
+                self._device_fits.clear()
+            fit = self._fit(kind, self._sample, self._device_fits)
+            if not (kind.claims or kind.through_dra) or (kind.claims, *kind.through_dra.values()) in self._device_fits:
                 self._fits[kind] = fit
         return fit
+
+    def _fit(self, kind: PodKind, host: Host, known: dict[object, Fit | Refusal] | None) -> Fit | Refusal:
+        cluster = self._cluster
+        if refusal := cluster.filters.refusal_when_alone(kind, host):
+            return refusal
+        key = kind.claims, *kind.through_dra.values()
+        devices = (known or {}).get(key) if kind.claims or kind.through_dra else NO_DEVICES
+        if devices is None:
+            with cluster.trial():
+                fresh = host if known is None else self.stamp_unit(f"{self._group.name}#trial")[0]
+                devices = measure_devices(cluster, kind, fresh)
+            # Devices beyond the node come and go with the rest of the cluster.
+            if known is not None and all(view.pool.key[1].endswith(NEW) for view in fresh.views):
+                known[key] = devices
+        return devices if isinstance(devices, Refusal) else with_resources(devices, kind, host)
 
     def stamp_unit(self, name: str, labels: Labels | None = None) -> list[Host]:
         """The smallest purchase: one node, or all the nodes of a multi-host unit."""

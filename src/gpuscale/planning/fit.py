@@ -11,7 +11,7 @@ from gpuscale.scheduling.layout import Layout, places
 from gpuscale.scheduling.pod_kinds import PodKind
 from gpuscale.scheduling.refusal import Refusal
 
-_ABOUT_OTHER_PODS = ("topology-spread", "pod-affinity")
+_MOST_COPIES = 512
 
 
 class Fit(NamedTuple):
@@ -25,18 +25,26 @@ class Fit(NamedTuple):
     """It fits only if something that no template can know turns out right."""
 
 
-def measure_fit(cluster: Cluster, kind: PodKind, host: Host) -> Fit | Refusal:
-    """Fills the host, so call it in a trial."""
-    filters = cluster.filters
-    refusal = kind.refusal or next((r for r in filters.refusals(kind, host) if r.cause not in _ABOUT_OTHER_PODS), None)
-    grant = refusal or filters.devices(kind, host)
-    if isinstance(grant, Refusal):
-        return grant
+NO_DEVICES = Fit(2**31, {}, rigid=True, guessed=False)
+
+
+def with_resources(devices: Fit, kind: PodKind, host: Host) -> Fit:
+    """For a kind that is known to fit the host."""
     plain = {name: amount for name, amount in kind.requests.items() if host.free.get(name, 0) >= amount}
     shares: dict[Hashable, float] = {name: amount / host.free[name] for name, amount in plain.items()}
     shares |= {("port", port.protocol, port.port): 1.0 for port in kind.footprint.ports}
-    claims = filters.claims_to_allocate(kind, host)
-    rigid = all(len(options) == 1 for claim in claims for options in claim.requests)
+    most = 1 if kind.footprint.ports else min(host.free[name] // amount for name, amount in plain.items())
+    return Fit(min(most, devices.copies), shares | devices.shares, devices.rigid, devices.guessed)
+
+
+def measure_devices(cluster: Cluster, kind: PodKind, host: Host) -> Fit | Refusal:
+    """Takes the host's devices, so call it in a trial."""
+    filters = cluster.filters
+    grant = filters.devices(kind, host)
+    if isinstance(grant, Refusal):
+        return grant
+    shares: dict[Hashable, float] = {}
+    rigid = all(len(options) == 1 for claim in filters.claims_to_allocate(kind, host) for options in claim.requests)
     for pick in grant.picks:
         if not pick.need.admin:
             taken = _device_shares(host.views[pick.view].pool.layout, pick)
@@ -46,14 +54,13 @@ def measure_fit(cluster: Cluster, kind: PodKind, host: Host) -> Fit | Refusal:
                 for v, view in enumerate(host.views)
                 for place in places(view.pool.layout.verdicts(pick.need).usable & view.visible)
             )
-    most = 1 if kind.footprint.ports else min(host.free[name] // amount for name, amount in plain.items())
-    copies = 0 if claims else most
+    copies, most = 0, min(host.free["pods"], _MOST_COPIES)
     further: Grant | Refusal = grant
     while copies < most and isinstance(further, Grant):
         cluster.occupy(kind, [kind.sample], host, further)
         copies += 1
         further = filters.devices(kind, host)
-    return Fit(copies, shares, rigid, grant.guessed)
+    return Fit(copies if copies < most else NO_DEVICES.copies, shares, rigid, grant.guessed)
 
 
 def _device_shares(layout: Layout, pick: Pick) -> dict[Hashable, float]:

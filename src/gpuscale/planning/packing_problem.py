@@ -1,7 +1,7 @@
 """Packing as arithmetic: items of a few shapes, and bins with prices."""
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from gpuscale.planning.fit import Fit
@@ -17,6 +17,15 @@ class Bin(NamedTuple):
     """For each item that it can hold."""
     charges: Sequence[float]
     """The part of each shared limit's remaining room that one takes."""
+
+    def holds(self, items: Iterable[tuple[int, int]]) -> bool:
+        used: dict[Hashable, float] = {}
+        for item, count in items:
+            if item not in self.fits or count > self.fits[item].copies:
+                return False
+            for dimension, share in self.fits[item].shares.items():
+                used[dimension] = used.get(dimension, 0) + share * count
+        return all(share <= 1 + 1e-9 for share in used.values())
 
 
 class Problem(NamedTuple):

@@ -6,13 +6,17 @@ from numpy.typing import NDArray
 from gpuscale.planning.packing_problem import Bin
 
 Floats = NDArray[np.float64]
+Fill = tuple[tuple[int, int], ...]
+
 _SLACK = 1e-9
-_SEEDS = 12
-_CANDIDATES = 80
+_BEAM = 24
+_CANDIDATES = 120
+_DEPTH = 24
+_TRUST = 0.9
 
 
 class Knapsack:
-    """Runs many greedy fills side by side, each from another first item, and by two measures of bulk."""
+    """A beam search. A partial fill is judged by its worth so far, plus what the room that it leaves could fetch."""
 
     def __init__(self, holder: Bin) -> None:
         self.items = np.array(sorted(holder.fits))
@@ -21,50 +25,71 @@ class Knapsack:
         self.shares: Floats = np.array([[fit.shares.get(dimension, 0.0) for dimension in dimensions] for fit in fits])
         self.copies: Floats = np.array([fit.copies for fit in fits], dtype=float)
 
-    def fills(self, values: Floats, demand: Floats, threshold: float, most: int) -> list[tuple[tuple[int, int], ...]]:
+    def fills(self, values: Floats, demand: Floats, threshold: float, most: int) -> list[Fill]:
         """The best few fills that are worth more than the threshold."""
         value, cap = values[self.items], np.minimum(demand[self.items], self.copies)
-        density = np.where((value > _SLACK) & (cap > 0), value / self.shares.max(axis=1), 0.0)
-        chosen = np.argsort(-density, kind="stable")[: min(_CANDIDATES, int(np.count_nonzero(density)))]
-        if not len(chosen) or self._ceiling(value[chosen], self.shares[chosen], cap[chosen]) <= threshold:
+        chosen = np.flatnonzero((value > _SLACK) & (cap > 0))
+        if not len(chosen):
             return []
-        value, cap, shares = value[chosen], cap[chosen], self.shares[chosen]
-        counts = _fill_greedily(value, cap, shares)
-        worth = counts @ value
-        found: dict[tuple[tuple[int, int], ...], None] = {}
-        for run in np.argsort(-worth, kind="stable"):
-            if worth[run] <= threshold or len(found) == most:
-                break
-            found[
-                tuple(sorted((int(self.items[chosen[k]]), int(counts[run, k])) for k in np.flatnonzero(counts[run])))
-            ] = None
-        return list(found)
-
-    @staticmethod
-    def _ceiling(value: Floats, shares: Floats, cap: Floats) -> float:
-        """No fill is worth more than this."""
-        with np.errstate(divide="ignore"):
-            return float(min((value[:, None] / shares).max(axis=0).min(), value @ cap))
+        rates, ceiling = _room_rates(value[chosen], cap[chosen], self.shares[chosen])
+        if ceiling <= threshold:
+            return []
+        surplus = value[chosen] - self.shares[chosen] @ rates
+        chosen = chosen[np.argsort(-surplus, kind="stable")[:_CANDIDATES]]
+        counts = _search(value[chosen], cap[chosen], self.shares[chosen], rates)
+        worth = counts @ value[chosen]
+        best = [fill for fill in np.argsort(-worth, kind="stable")[:most] if worth[fill] > threshold]
+        return [
+            tuple(sorted((int(self.items[chosen[k]]), int(counts[i, k])) for k in np.flatnonzero(counts[i])))
+            for i in best
+        ]
 
 
-def _fill_greedily(value: Floats, cap: Floats, shares: Floats) -> Floats:
-    by_value = np.argsort(-value, kind="stable")[: _SEEDS // 2]
-    seeds = np.unique(np.concatenate([np.arange(min(_SEEDS, len(value))), by_value]))
-    seeds = np.concatenate([seeds, seeds])
-    runs = np.arange(len(seeds))
-    by_sum = (runs < len(seeds) // 2)[:, None]
-    counts = np.zeros((len(seeds), len(value)))
-    counts[runs, seeds] = 1
-    left = 1 - shares[seeds]
-    while True:
-        strain = shares.T[:, None, :] / np.maximum(left + _SLACK, _SLACK / 2).T[:, :, None]
-        tightest = strain.max(axis=0)
-        score = np.where((tightest <= 1) & (counts < cap), value / np.where(by_sum, strain.sum(axis=0), tightest), 0.0)
-        best = score.argmax(axis=1)
-        going = score[runs, best] > 0
-        if not going.any():
-            return counts
-        # Small items go in by the handful, so that the number of steps stays low.
-        more = np.clip(np.floor(1 / tightest[runs, best] / 4), 1, np.maximum(cap[best] - counts[runs, best], 1)) * going
-        counts[runs, best] += more
-        left = left - shares[best] * more[:, None]
+def _room_rates(value: Floats, cap: Floats, shares: Floats) -> tuple[Floats, float]:
+    """What each dimension is worth, and the bound that this gives on any fill: the dual of the fractional knapsack.
+
+    It tries blends of the dimensions, each as a single constraint, and keeps the blend with the tightest bound.
+    """
+    dimensions = shares.shape[1]
+    blend, best = np.full(dimensions, 1 / dimensions), (np.zeros(dimensions), np.inf)
+    for step in range(10):
+        bulk = shares @ blend
+        order = np.argsort(-value / bulk, kind="stable")
+        filled = np.cumsum(bulk[order] * cap[order])
+        taken = np.clip((1 - filled) / bulk[order] + cap[order], 0, cap[order])
+        last = order[min(int(np.searchsorted(filled, 1)), len(order) - 1)]
+        if (bound := float(taken @ value[order])) < best[1]:
+            best = blend * value[last] / bulk[last] * (filled[-1] >= 1), bound
+        blend = blend * np.clip(taken @ shares[order], 0.05, 4) ** (2 / (step + 2))
+        blend /= blend.sum()
+    return best
+
+
+def _search(value: Floats, cap: Floats, shares: Floats, rates: Floats) -> Floats:
+    """Returns the count of each item in each fill that it met."""
+    counts, left = np.zeros((1, len(value))), np.ones((1, shares.shape[1]))
+    tags = np.sqrt(np.arange(len(value)) + 2.5)  # sums of these tell fills apart, whatever their order
+    fills = []
+    for depth in range(_DEPTH):
+        room = ((left.T[:, :, None] + _SLACK) / np.maximum(shares.T, _SLACK / 2)[:, None, :]).min(axis=0)
+        room = np.minimum(np.floor(room), cap - counts)
+        # Small items go in by the handful, so that the search stays shallow.
+        more = np.where(room > 0, np.maximum(np.floor(room / max(_DEPTH // 3 - depth // 2, 1)), 1), 0)
+        parents, items = np.nonzero(more)
+        if not len(items):
+            break
+        added = more[parents, items]
+        after = left[parents] - shares[items] * added[:, None]
+        worth = (counts @ value)[parents] + value[items] * added
+        # Room is worth less where one dimension is nearly used up, since every item needs some of several.
+        promise = worth + _TRUST * (after @ rates) + (1 - _TRUST) * after.min(axis=1) * rates.sum()
+        keep = np.argsort(-promise, kind="stable")[: 3 * _BEAM]
+        _, distinct = np.unique(
+            np.round((counts @ tags)[parents[keep]] + tags[items[keep]] * added[keep], 9), return_index=True
+        )
+        keep = np.append(keep[np.sort(distinct)][:_BEAM], worth.argmax())
+        counts, left = counts[parents[keep]], after[keep]
+        counts[np.arange(len(keep)), items[keep]] += added[keep]
+        fills.append(counts)
+    every = np.concatenate(fills)
+    return every[np.unique(np.round(every @ tags, 9), return_index=True)[1]]

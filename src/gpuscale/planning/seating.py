@@ -1,5 +1,6 @@
 """First fit over a list of hosts, without trying each kind of pod on each host."""
 
+import operator
 from collections.abc import Iterable
 
 from gpuscale.planning.batches import Batch
@@ -8,6 +9,8 @@ from gpuscale.scheduling.host import Host
 from gpuscale.scheduling.refusal import CLAIMS, UNKNOWN, Refusal
 
 _FAN = 8
+_Span = tuple[int, int]
+"""The first of a run of hosts, and its length."""
 _Room = tuple[float, float]
 """The most CPU and the most memory that any host of a span has free."""
 _NONE: _Room = (-1, -1)
@@ -22,8 +25,8 @@ class Seating:
         self._cluster = cluster
         self._hosts: list[Host] = []
         self._place_of: dict[Host, int] = {}
-        self._rooms: dict[tuple[int, int], dict[object, _Room]] = {}
-        self._families: dict[object, int] = {}
+        self._rooms: dict[object, dict[_Span, _Room]] = {}
+        self._noted: dict[_Span, list[dict[_Span, _Room]]] = {}
         self._noticed = len(cluster.regained)
         self._width = _FAN
         self.extend(hosts)
@@ -41,46 +44,53 @@ class Seating:
         kind = batch.kind
         if batch.left and self._hosts and kind.refusal is None:
             regained = self._cluster.regained
-            for host in set(regained[self._noticed :]):
-                self._forget(host)
-            self._noticed = len(regained)
+            if len(regained) > self._noticed:
+                for host in set(regained[self._noticed :]):
+                    self._forget(host)
+                self._noticed = len(regained)
             others = frozenset(item for item in kind.requests.items() if item[0] not in ("cpu", "memory"))
-            family = self._families.setdefault((kind.rules, kind.claims, others), len(self._families))
+            rooms = self._rooms.setdefault((kind.rules, kind.claims, others), {})
             need = kind.requests.get("cpu", 0), kind.requests.get("memory", 0)
             # Under a spread constraint, filling one domain can reopen a host that was passed over.
             social = bool(self._cluster.filters.neighbourhood(kind).keys)
             before = -1
             while batch.left and (before < 0 or (social and batch.done > before)):
                 before = batch.done
-                self._search(batch, family, need, 0, self._width)
+                self._search(batch, rooms, need, 0, self._width)
         return not batch.left
 
     def _forget(self, host: Host) -> None:
         place, width = self._place_of.get(host), 1
         while place is not None and width <= self._width and self._rooms:
-            self._rooms.pop((place - place % width, width), None)
+            span = place - place % width, width
+            for rooms in self._noted.pop(span, ()):
+                del rooms[span]
             width *= _FAN
 
-    def _search(self, batch: Batch, family: int, need: _Room, start: int, width: int) -> _Room:
-        rooms = self._rooms.setdefault((start, width), {})
-        room = rooms.get(family, _UNSEEN)
-        if not batch.left or room[0] < need[0] or room[1] < need[1]:
-            return room
-        if width == 1:
-            room = self._try(batch, self._hosts[start], need)
-        else:
-            step = width // _FAN
-            starts = range(start, min(start + width, len(self._hosts)), step)
-            parts = [self._search(batch, family, need, at, step) for at in starts]
-            room = max([part[0] for part in parts]), max([part[1] for part in parts])
-        rooms[family] = room
-        return room
+    def _search(self, batch: Batch, rooms: dict[_Span, _Room], need: _Room, start: int, width: int) -> _Room:
+        """Returns no less than the room that the span has left."""
+        step = width // _FAN
+        cpu, memory = _NONE
+        for at in range(start, min(start + width, len(self._hosts)), step):
+            span = at, step
+            room = rooms.get(span, _UNSEEN)
+            if room[0] >= need[0] and room[1] >= need[1]:
+                if room is _UNSEEN:
+                    self._noted.setdefault(span, []).append(rooms)
+                found = (
+                    self._search(batch, rooms, need, at, step) if step > 1 else self._try(batch, self._hosts[at], need)
+                )
+                room = rooms[span] = min(found[0], room[0]), min(found[1], room[1])
+                if batch.done == len(batch.pods):
+                    return _UNSEEN
+            cpu, memory = max(cpu, room[0]), max(memory, room[1])
+        return cpu, memory
 
     def _try(self, batch: Batch, host: Host, need: _Room) -> _Room:
         cluster, kind = self._cluster, batch.kind
         if cluster.hosts.get(host.name) is not host or kind.rules.refusals(host):
             return _NONE
-        if _room_of(host) >= need:
+        if all(map(operator.ge, _room_of(host), need)):
             batch.put(cluster, host)
         if batch.left:
             for name, amount in kind.requests.items():

@@ -13,8 +13,9 @@ K = TypeVar("K")
 
 def _count(counts: dict[K, int], key: K, change: int) -> None:
     """Zeros are dropped, so that `len` and `in` mean something."""
-    counts[key] = counts.get(key, 0) + change
-    if not counts[key]:
+    if count := counts.get(key, 0) + change:
+        counts[key] = count
+    else:
         del counts[key]
 
 

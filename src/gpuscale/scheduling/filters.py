@@ -30,17 +30,23 @@ class Filters:
 
     def check(self, kind: PodKind, host: Host) -> Grant | Refusal:
         """The devices that the pod would get, or the first reason that it cannot go here."""
+        refusal = self.refusal_when_alone(kind, host)
+        if refusal is None and (neighbourhood := self.neighbourhood(kind)).keys:
+            refusal = neighbourhood.spread_refusal(host) or neighbourhood.affinity_refusal(host)
+        return refusal or self.devices(kind, host)
+
+    def refusal_when_alone(self, kind: PodKind, host: Host) -> Refusal | None:
+        """Leaves aside devices, and the rules about other pods."""
         if kind.refusal:
             return kind.refusal
-        if static := kind.rules.refusals(host):
-            return static[0]
-        return next(self._crowding(kind, host), None) or self.devices(kind, host)
+        static = kind.rules.refusals(host)
+        return static[0] if static else next(self._shortages(kind, host), None)
 
     def refusals(self, kind: PodKind, host: Host) -> list[Refusal]:
         """Every reason, not only the first."""
-        found = [*kind.rules.refusals(host), *self._crowding(kind, host)]
-        devices = self.devices(kind, host)
-        return [*found, devices] if isinstance(devices, Refusal) else found
+        neighbourhood = self.neighbourhood(kind)
+        later = neighbourhood.spread_refusal(host), neighbourhood.affinity_refusal(host), self.devices(kind, host)
+        return [*kind.rules.refusals(host), *self._shortages(kind, host), *(r for r in later if isinstance(r, Refusal))]
 
     def only_counts(self, kind: PodKind) -> bool:
         """Whether the number that fit on a node is a matter of dividing its free resources."""
@@ -60,8 +66,7 @@ class Filters:
             kind.neighbourhood = Neighbourhood(kind.sample, kind.rules, self._census, self._snapshot)
         return kind.neighbourhood
 
-    def _crowding(self, kind: PodKind, host: Host) -> Iterator[Refusal]:
-        """The refusals that depend on what else runs on or near the node."""
+    def _shortages(self, kind: PodKind, host: Host) -> Iterator[Refusal]:
         for port in kind.footprint.ports:
             if any(map(port.clashes, host.ports)):
                 yield Refusal("host-port", f"{port.port}/{port.protocol}")
@@ -74,9 +79,6 @@ class Filters:
             left = attachments_left(host, self._snapshot).get(driver, count)
             if count > left:
                 yield Refusal(INSUFFICIENT, f"{driver} volume attachments", count, left)
-        neighbourhood = self.neighbourhood(kind)
-        if neighbourhood.keys:
-            yield from filter(None, (neighbourhood.spread_refusal(host), neighbourhood.affinity_refusal(host)))
 
     def reach(self, claim_key: str) -> tuple[NodeSelector, ...] | None:
         """What a node must match to use this claim, or None if it is not allocated."""

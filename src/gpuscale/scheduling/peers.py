@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import Generic, NamedTuple, TypeVar
 
+from gpuscale.model.codec import fingerprint
 from gpuscale.model.meta import Labels, LabelSelector, Requirement
-from gpuscale.model.pods import Pod, PodAffinityTerm, SpreadConstraint
+from gpuscale.model.pods import Pod, PodAffinity, PodAffinityTerm, SpreadConstraint
 from gpuscale.model.policies import Namespace
 from gpuscale.model.snapshot import Snapshot
 
@@ -39,9 +40,24 @@ class Peers(NamedTuple):
         return next((r for r in self.requirements or () if r.operator == "In"), None)
 
 
-class Term(NamedTuple):
-    peers: Peers
-    topology_key: str
+class Term:
+    """Hashed once, since it keys the counts that every placement touches."""
+
+    __slots__ = ("_hash", "peers", "topology_key")
+
+    def __init__(self, peers: Peers, topology_key: str) -> None:
+        self.peers = peers
+        self.topology_key = topology_key
+        self._hash = hash((peers, topology_key))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Term) and (self.peers, self.topology_key) == (other.peers, other.topology_key)
+
+
+_known_terms: dict[bytes, tuple[Term, ...]] = {}
 
 
 def _requirements(
@@ -65,14 +81,24 @@ def _term(term: PodAffinityTerm, pod: Pod) -> Term:
     return Term(Peers(requirements, frozenset(namespaces), by_label), term.topology_key)
 
 
+def _terms(affinity: PodAffinity | None, pod: Pod) -> tuple[Term, ...]:
+    if affinity is None or not affinity.required:
+        return ()
+    by_labels = any(term.match_label_keys or term.mismatch_label_keys for term in affinity.required)
+    key = fingerprint((affinity, pod.metadata.namespace, by_labels and pod.metadata.labels))
+    if key not in _known_terms:
+        if len(_known_terms) > 100_000:
+            _known_terms.clear()
+        _known_terms[key] = tuple(_term(term, pod) for term in affinity.required)
+    return _known_terms[key]
+
+
 def affinity_terms(pod: Pod) -> tuple[Term, ...]:
-    affinity = pod.spec.affinity and pod.spec.affinity.pod_affinity
-    return tuple(_term(term, pod) for term in affinity.required) if affinity else ()
+    return _terms(pod.spec.affinity.pod_affinity, pod) if pod.spec.affinity else ()
 
 
 def anti_affinity_terms(pod: Pod) -> tuple[Term, ...]:
-    affinity = pod.spec.affinity and pod.spec.affinity.pod_anti_affinity
-    return tuple(_term(term, pod) for term in affinity.required) if affinity else ()
+    return _terms(pod.spec.affinity.pod_anti_affinity, pod) if pod.spec.affinity else ()
 
 
 def spread_peers(constraint: SpreadConstraint, pod: Pod) -> Peers:

@@ -1,5 +1,6 @@
 """The functions that Kubernetes adds to CEL."""
 
+import importlib
 import ipaddress
 from collections.abc import Callable
 from functools import cache
@@ -184,6 +185,23 @@ def _declarations() -> list[Any]:
     return [cel.FunctionDecl(name, each) for name, each in overloads.items()]
 
 
+class _NoMessages:
+    def FindFileByName(self, name: str) -> None:
+        raise KeyError(name)
+
+    FindFileContainingSymbol = FindFileByName
+
+
+def _message_pool() -> Any:
+    """Selectors use no messages. Given no pool, the engine imports all of protobuf if that is installed; given one
+    where protobuf is not, it aborts the process."""
+    try:
+        importlib.import_module("google.protobuf.message")
+    except ImportError:
+        return None
+    return _NoMessages()
+
+
 @cache
 def environment(*, whole_device: bool) -> Any:
     """Typed fields catch the most mistakes. Only an expression that passes `device` around needs it as one value."""
@@ -194,6 +212,7 @@ def environment(*, whole_device: bool) -> Any:
         "device.capacity": _T.Map(_T.STRING, _T.Map(_T.STRING, _BOX)),
     }
     return cel.NewEnv(
+        descriptor_pool=_message_pool(),
         config=cel.NewEnvConfigFromYaml(_EXTENSIONS),
         variables={"device": _T.Map(_T.STRING, _T.DYN)} if whole_device else variables,
         extensions=[cel.CelExtension("kubernetes", _declarations())],

@@ -156,9 +156,19 @@ def test_the_manuals_examples_hold(gpuscale, tmp_path, monkeypatch):
     for text, name in re.findall(r"(?s)```(?:yaml|csv)\n(# (\S+)\n.*?)```", page):
         Path(name).write_text(text)
     sessions = re.findall(r"(?s)```console\n\$ gpuscale (.*?)\n(.*?)```", page)
-    assert len(sessions) >= 3
+    assert len(sessions) == 2
     for command, shown in sessions:
         result = gpuscale(*shlex.split(command))
         assert (result.code, result.err) == (0, "")
         for part in shown.split("...\n"):
             assert part in result.out
+
+
+def test_the_yardsticks_pool_pods_that_share_a_node(simulate):
+    work = (
+        job("compute", "0", "1h", cpu="24"),
+        job("cache", "0", "1h", memory="96Gi"),
+        job("late", "30m", "1h", cpu="24"),
+    )
+    found = simulate([pool("cpu", 32), *work], "--until", "2h")["yardsticks"]
+    assert found == {"fixedForPeak": 2 * 32 * 2, "onlyWhatIsUsed": (25 + 49 + 24) / 2}

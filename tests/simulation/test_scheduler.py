@@ -187,3 +187,10 @@ def test_a_snapshot_teaches_the_next_node_and_its_claims_are_freed():
 def test_a_node_that_was_starting_in_the_snapshot_comes_up():
     result = run(pool("l4", gpus=L4), node("n", "l4", created=LONG_AGO), policy(), job("a", "0", "1h", gpus=1))
     assert (bought(result), result.outcome.wait_seconds.longest) == ({}, 60)
+
+
+def test_an_evicted_pod_gets_a_new_claim_though_the_dump_lacks_its_template():
+    nodes = [(node(n, "l4"), resource_slice(n, [gpu(), gpu("gpu-1")]), holder(f"on-{n}", n, "gpu-0")) for n in "ab"]
+    outcome = run(pool("l4", gpus=DRA), NVIDIA_CLASSES, nodes).outcome
+    assert (outcome.evictions, outcome.nodes_removed, outcome.never_served) == (1, 1, [])
+    assert outcome.wait_seconds.longest is None

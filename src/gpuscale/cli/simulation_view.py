@@ -38,13 +38,15 @@ def progress_bar() -> Iterator[OnProgress]:
         nonlocal due
         if time.monotonic() >= due:
             due = time.monotonic() + 0.2
+            bar.update(task, description=f"Simulating {printable(policy)}", completed=share)
             bar.start()
-            bar.update(task, description=f"Simulating {printable(policy)}", completed=share, refresh=True)
+            bar.refresh()
 
     try:
         yield update
     finally:
-        bar.stop()
+        if bar.live.is_started:
+            bar.stop()
 
 
 def show(comparison: Comparison, results: Sequence[Result]) -> None:

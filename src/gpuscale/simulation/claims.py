@@ -9,6 +9,7 @@ from gpuscale.model.dra import (
     AllocatedDevices,
     Allocation,
     ClaimStatus,
+    ClaimTemplateSpec,
     Consumer,
     ResourceClaim,
     ResourceClaimTemplate,
@@ -43,6 +44,15 @@ def with_claims(pod: Pod, snapshot: Snapshot) -> Pod:
             snapshot.put(claim)
         statuses.append(PodClaimStatus(entry.name, claim.name))
     return replace(pod, status=replace(pod.status, resource_claim_statuses=tuple(statuses))) if statuses else pod
+
+
+def recover_templates(pod: Pod, snapshot: Snapshot) -> None:
+    """A dump may hold a pod's claims without their templates, which its replacement will need."""
+    for entry in pod.spec.resource_claims:
+        meta = ObjectMeta(entry.resource_claim_template_name, pod.namespace)
+        claim = snapshot.get(ResourceClaim, f"{pod.namespace}/{claim_name(pod, entry)}")
+        if meta.name and claim and snapshot.get(ResourceClaimTemplate, f"{pod.namespace}/{meta.name}") is None:
+            snapshot.put(ResourceClaimTemplate(meta, ClaimTemplateSpec(claim.spec)))
 
 
 def allocations(cluster: Cluster, pod: Pod, kind: PodKind, host: Host, grant: Grant) -> dict[str, Allocation]:

@@ -27,7 +27,7 @@ class Progress:
     """Of the pod that now stands for it."""
     pods_made: int = 0
     waited: float | None = None
-    """Until it first started."""
+    """Until it first started. None too for a pod that ran before the simulation began."""
     over: bool = False
 
 
@@ -55,7 +55,7 @@ class Controllers:
         status = replace(pod.status, phase="Running", conditions=RUNNING.conditions, nominated_node_name="")
         self._world.put_pod(replace(pod, spec=replace(pod.spec, node_name=node), status=status))
         if progress := self._by_pod.get(pod.key):
-            if progress.waited is None:
+            if progress.waited is None and not progress.job.pod.spec.node_name:
                 progress.waited = max(0.0, self._world.clock.elapsed - progress.job.arrival)
             self._run(progress)
 
@@ -82,6 +82,7 @@ class Controllers:
     def _arrive(self, job: Job) -> None:
         progress = Progress(job, job.runs)
         self.arrived.append(progress)
+        claims.recover_templates(job.pod, self._world.snapshot)
         if job.pod.spec.node_name:
             progress.key, progress.pods_made = job.pod.key, 1
             self._by_pod[job.pod.key] = progress

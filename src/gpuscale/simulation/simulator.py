@@ -26,6 +26,7 @@ from gpuscale.simulation.world import World
 
 START = 1_767_225_600.0
 """2026-01-01. A time that an object lacks counts as 1970, which must be long ago."""
+_IDLE_POLL = 30.0
 _SHORTEST = 3600.0
 _PATIENCE = 6 * 3600.0
 """How long after the last of the work a loop that keeps trying, as in a lasting stock-out, is followed."""
@@ -90,11 +91,18 @@ class Simulation:
         self._cluster.sync()
         self._meter.read(self._cluster, touched, len(world.snapshot.pods_on("")))
         if now >= self._due or world.nodes_changed or not self._lull.outlasts(touched):
-            world.nodes_changed = False
-            step = self._autoscaler.step(now)
-            self._due = step.due
-            self._plan = step.decision.plan if step.decision else self._plan
-            self._lull.begin(step.decision)
+            self._step(woken=bool(touched))
+
+    def _step(self, *, woken: bool) -> None:
+        world, now, deeds = self._world, self._world.clock.now, len(self._deeds)
+        world.nodes_changed = False
+        step = self._autoscaler.step(now)
+        self._due = step.due
+        if self._autoscaler.removals.drains and not woken and len(self._deeds) == deeds:
+            # A drain polls every second for pods to go. Here their going wakes the loop.
+            self._due = max(step.due, now + _IDLE_POLL)
+        self._plan = step.decision.plan if step.decision else self._plan
+        self._lull.begin(step.decision)
 
     def _patience(self) -> float:
         snapshot = self._world.snapshot

@@ -14,6 +14,7 @@ from gpuscale.model.config import AutoscalingPolicy, NodeGroup, PolicySpec, Scal
 from gpuscale.model.errors import InputError
 from gpuscale.model.meta import ObjectMeta
 from gpuscale.model.snapshot import Snapshot
+from gpuscale.model.wording import nearest
 
 T = TypeVar("T")
 MOST = 64
@@ -54,7 +55,6 @@ def _varied(base: Variation, choices: Sequence[tuple[str, str]]) -> Variation:
 
 def _set(snapshot: Snapshot, field: str, text: str) -> None:
     path = field.removeprefix("spec.").split(".")
-    path = ["expanders"] if path == ["expander"] else path
     try:
         value = text.split("+") if path == ["expanders"] else yaml.safe_load(text)
     except (yaml.YAMLError, ValueError):
@@ -64,6 +64,9 @@ def _set(snapshot: Snapshot, field: str, text: str) -> None:
         path = field.removeprefix(f"{group.name}.").split(".")
         snapshot.put(replace(group, spec=_with(group.spec, path, value)))
         snapshot.origins[NodeGroup, group.name] = f"--vary {field}={text}"
+    elif path[0] not in _POLICY_FIELDS | _SCALE_DOWN_FIELDS:
+        close = nearest(path[0], [*sorted(_POLICY_FIELDS | _SCALE_DOWN_FIELDS), *snapshot.all(NodeGroup)], 0)
+        raise InputError(f"{path[0]} is neither a field of the policy nor a NodeGroup; the nearest is {close}")
     else:
         policy = snapshot.get(AutoscalingPolicy, "default") or AutoscalingPolicy(ObjectMeta("default"))
         snapshot.put(replace(policy, spec=_with(policy.spec, path, value)))

@@ -88,6 +88,7 @@ def test_skipping_steps_in_a_lull_changes_nothing(seed, monkeypatch):
     times = [(f"{rng.randint(0, 9000)}s", f"{rng.randint(1, 3000)}s") for _ in range(40)]
     owners = ["Job"] * 5 + ["ReplicaSet"]
     objects = random_cluster(rng), [job(f"j{i}", *t, owner=rng.choice(owners), cpu="3") for i, t in enumerate(times)]
+    objects += (job("too-large", "20m", cpu="999"),) * (seed % 2)
     skipping = run(*objects)
     monkeypatch.setattr(Lull, "outlasts", lambda *_: False)
     assert run(*objects).outcome == skipping.outcome

@@ -29,6 +29,10 @@ def read_scenario(inputs: Inputs, table: str | None, policies: Sequence[str], se
         raise InputError("standard input can be read only once")
     if spreadsheet := next((path for path in inputs.overlays if path.lower().endswith((".csv", ".tsv"))), None):
         raise InputError(f"{spreadsheet}: -f takes Kubernetes objects; give a table of jobs with --jobs")
+    if inputs.kubeconfig or inputs.context:
+        warn("simulate reads no live cluster; save one with `gpuscale snapshot`, and give it with --from")
+    if inputs.selector:
+        warn("-l is ignored, since simulate always sees the whole cluster")
     namespace = inputs.namespace or "default"
     snapshot = read_dumps(inputs.dumps, warn) if inputs.dumps else Snapshot()
     for struct in (Node, Pod):

@@ -71,7 +71,7 @@ class Autoscaler:
         if (closes := self._batcher.closes_at(policy.batching, now)) > now:
             return Step(closes)
         self._follow_configuration()
-        refresh(self.groups, now - policy.scan_interval.seconds, now, self._executor)
+        refresh(self.groups, now - policy.scan_interval.seconds, now)
         survey = self._survey(now)
         due = self._attempt(lambda: self._holds.release_inherited(survey), now)
         # A group that fails is backed off at once, and the next round offers its pods to the others.
@@ -115,7 +115,7 @@ class Autoscaler:
     def _follow_configuration(self) -> None:
         configured = self._snapshot.all(NodeGroup)
         self.groups = {
-            name: self.groups.get(name) or ManagedGroup(group, self._make_provider, self._record)
+            name: self.groups.get(name) or ManagedGroup(group, self._make_provider, self._record, self._executor)
             for name, group in configured.items()
             if group.spec.provider or not self._dry_run
         }
@@ -162,7 +162,7 @@ class Autoscaler:
         real = {up.group: self.groups[up.group] for up in wanted if self._acts_on(up.group)}
         # Growth is to an absolute size, so it must start from the size that the group has at this moment.
         before = [managed.state.report for managed in real.values()]
-        refresh(real, now - 0.001, now, self._executor)
+        refresh(real, now - 0.001, now)
         if any(
             m.state.out_of_reach or m.state.report != report for m, report in zip(real.values(), before, strict=True)
         ):

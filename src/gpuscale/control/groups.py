@@ -20,9 +20,11 @@ from gpuscale.providers.interface import Provider, ProviderError
 
 T = TypeVar("T")
 MakeProvider = Callable[[NodeGroup], Provider]
+_Answer = tuple[GroupReport, NodeTemplate | None]
 
 _PATIENCE = 1.0
 """How long a step waits for reports. A slower provider's report is taken up by a later step."""
+_WRITE_PATIENCE = 3.0
 _SILENCE = 60.0
 _TEMPLATE_AGE = 600.0
 _BRIEF_BACKOFF = 15.0
@@ -31,8 +33,11 @@ _RIVALRY_WINDOW = 1800.0
 
 
 class ManagedGroup:
-    def __init__(self, group: NodeGroup, make_provider: MakeProvider, record: Record) -> None:
+    def __init__(
+        self, group: NodeGroup, make_provider: MakeProvider, record: Record, executor: Executor | None
+    ) -> None:
         self.group = group
+        self._executor = executor
         self.state = GroupState(group.status)
         self.rival = ""
         """What else resizes it. Unless the group says `takeOver`, it is then only a dry run."""
@@ -40,9 +45,10 @@ class ManagedGroup:
         self._make_provider = make_provider
         self._record = record
         self._provider: Provider | None = None
-        self._asking: tuple[Future[tuple[GroupReport, NodeTemplate | None]], float] | None = None
+        self._asking: tuple[Future[_Answer], float] | None = None
         self._template_at = -math.inf
         self._wrote = True
+        self._trouble = ""
         self._surprises: list[float] = []
 
     def update(self, group: NodeGroup) -> None:
@@ -67,28 +73,33 @@ class ManagedGroup:
         except Exception as error:
             raise ProviderError(str(error) if isinstance(error, ClusterError) else repr(error)) from error
 
-    def _fetch(self, with_template: bool) -> tuple[GroupReport, NodeTemplate | None]:
+    def _fetch(self, with_template: bool) -> _Answer:
         report, template = self._call(lambda provider: provider.report()), self.state.template
         if with_template:
             try:
                 template = self._call(lambda provider: provider.template())
             except ProviderError as error:
-                self._record(Deed(0, "notice", self.group.name, f"its provider gave no template: {error}"))
+                self._trouble = f"the provider of group {self.group.name} gave no template: {error}"
         return report, template
 
-    def ask(self, now: float, executor: Executor | None) -> None:
-        if self._asking is None:
-            with_template = now - self._template_at > _TEMPLATE_AGE
-            self._template_at = now if with_template else self._template_at
-            future: Future[tuple[GroupReport, NodeTemplate | None]] = Future()
-            if executor:
-                future = executor.submit(self._fetch, with_template)
-            else:
-                try:
-                    future.set_result(self._fetch(with_template))
-                except ProviderError as error:
-                    future.set_exception(error)
-            self._asking = future, now
+    def ask(self, now: float, change: Callable[[Provider], None] | None = None) -> Future[None]:
+        """Have the provider make a change, if any, and then report. Returns how the change itself went."""
+        with_template = change is None and now - self._template_at > _TEMPLATE_AGE
+        self._template_at = now if with_template else self._template_at
+        outcome: Future[None] = Future()
+        answer: Future[_Answer] = Future()
+
+        def work() -> None:
+            _settle(outcome, lambda: self._call(change) if change else None)
+            # Read the group again whatever came of it: an error may hide a change that was made.
+            _settle(answer, lambda: self._fetch(with_template))
+
+        self._asking = answer, now
+        if self._executor:
+            self._executor.submit(work)
+        else:
+            work()
+        return outcome
 
     def listen(self, now: float) -> None:
         if self._asking is None:
@@ -99,6 +110,9 @@ class ManagedGroup:
                 self.state.out_of_reach = "its provider has not answered yet"
             return
         self._asking, self.reported_at = None, now
+        if self._trouble:
+            self._record(Deed(now, "notice", self.group.name, self._trouble))
+            self._trouble = ""
         try:
             report, self.state.template = future.result()
         except ProviderError as error:
@@ -111,7 +125,7 @@ class ManagedGroup:
         self.state.report, self.state.out_of_reach, self._wrote = report, "", False
 
     @property
-    def awaited(self) -> "Future[tuple[GroupReport, NodeTemplate | None]] | None":
+    def awaited(self) -> Future[_Answer] | None:
         return self._asking[0] if self._asking else None
 
     def signs_of_rival(self) -> str:
@@ -120,14 +134,18 @@ class ManagedGroup:
             return f"something else has resized it {len(self._surprises)} times in {show_duration(_RIVALRY_WINDOW)}"
         return self.state.report.rival if self.state.report else ""
 
-    def _write(self, action: Callable[[Provider], None], now: float) -> None:
-        """Make a change, then read the group again whatever came of it: an error may hide a change that was made."""
-        self._wrote, self._asking = True, None
-        try:
-            self._call(action)
-        finally:
-            self.ask(now, None)
-            self.listen(now)
+    def _write(self, change: Callable[[Provider], None], now: float) -> None:
+        """A slow provider is left to finish by itself. Until it has, its group is neither grown nor shrunk."""
+        if self.state.out_of_reach:
+            raise ProviderError(self.state.out_of_reach)
+        self._wrote = True
+        outcome = self.ask(now, change)
+        if self.awaited and wait([self.awaited], _WRITE_PATIENCE).not_done:
+            self.state.out_of_reach = "its provider has not answered yet"
+        self.listen(now)
+        if not outcome.done():
+            raise ProviderError(self.state.out_of_reach)
+        outcome.result()
 
     def delete(self, provider_id: str, now: float) -> None:
         self._write(lambda provider: provider.delete(provider_id), now)
@@ -182,12 +200,19 @@ class ManagedGroup:
             self.state.status = changed(status, learned_template=learned, spec_digest=digest)
 
 
-def refresh(groups: Mapping[str, ManagedGroup], older_than: float, now: float, executor: Executor | None) -> None:
+def _settle(future: Future[T], call: Callable[[], T]) -> None:
+    try:
+        future.set_result(call())
+    except ProviderError as error:
+        future.set_exception(error)
+
+
+def refresh(groups: Mapping[str, ManagedGroup], older_than: float, now: float) -> None:
     """Ask together, so that a slow provider holds up no other."""
     due = [each for each in groups.values() if each.reported_at <= older_than and each.awaited is None]
     for each in due:
-        each.ask(now, executor)
-    if executor:
-        wait([each.awaited for each in due if each.awaited], _PATIENCE)
+        each.ask(now)
+    if slow := [each.awaited for each in due if each.awaited and not each.awaited.done()]:
+        wait(slow, _PATIENCE)
     for each in groups.values():
         each.listen(now)

@@ -5,7 +5,7 @@ hold taint waits until its pods are nominated for it, which makes the scheduler 
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from collections.abc import Set as AbstractSet
 
 from gpuscale.control.actions import Actions
@@ -19,7 +19,8 @@ from gpuscale.planning.state import Promise
 from gpuscale.planning.survey import GroupView, Survey
 
 _HOLD = Taint(HOLD_TAINT, effect="NoSchedule")
-_SETTLE = 0.5  # the scheduler hears of pods and of nodes on separate watches
+_LOOK_AFTER = 15.0
+"""For this long after a release, a nomination that the scheduler has cleared is made again."""
 
 
 class Holds:
@@ -27,8 +28,7 @@ class Holds:
         self._snapshot = snapshot
         self._actions = actions
         self._held_since: dict[str, float] = {}
-        self._nominated_at: dict[str, float] = {}
-        self._released: set[str] = set()
+        self._released: dict[str, float] = {}
         self._fresh_start = True
 
     def release_inherited(self, survey: Survey) -> None:
@@ -36,53 +36,52 @@ class Holds:
         if self._fresh_start:
             for facts in survey.nodes.values():
                 if facts.held:
-                    self._release(facts)
+                    self._actions.set_taint(facts.host.node, HOLD_TAINT, False)
+                    self._released[facts.host.name] = -math.inf
             self._fresh_start = False
 
     def tend(self, survey: Survey, promises: Sequence[Promise], unwanted: AbstractSet[str], now: float) -> float:
         """Returns when to look again."""
         held = {name: facts for name, facts in survey.nodes.items() if facts.held}
-        self._released &= held.keys()
+        promised = {promise.node: promise for promise in promises if promise.node and promise.pods}
         self._held_since = {name: self._held_since.get(name, now) for name in held}
-        self._nominated_at = {name: at for name, at in self._nominated_at.items() if name in held}
-        promised = {promise.node: promise for promise in promises if promise.node}
-        incomplete = (
-            {gang for p in promises if p.pods and not _usable(p.node, survey) for gang in p.gangs} if held else set()
-        )
+        self._released = {name: at for name, at in self._released.items() if name in held or name in promised}
+        for name, at in self._released.items():
+            if name in promised and now < at + _LOOK_AFTER:
+                self._nominate(promised[name], only_if_cleared=True)
+        incomplete = {g for p in promises if held and p.pods and not _usable(p.node, survey) for g in p.gangs}
         due = math.inf
-        for name in sorted(held.keys() - self._released):
+        # The largest pods have the most to lose, so they go while the scheduler is still quiet.
+        for name in sorted(
+            held.keys() - self._released, key=lambda n: (len(promised[n].pods) if n in promised else math.inf, n)
+        ):
             facts, promise = held[name], promised.get(name)
             view = survey.groups.get(facts.group)
             limit = self._held_since[name] + survey.policy.max_hold_time.seconds
-            if name in unwanted and now < limit:
-                continue
-            if view is None or promise is None or not promise.pods:
-                self._release(facts)
-            elif name in self._nominated_at:
-                if now >= self._nominated_at[name] + _SETTLE:
-                    self._release(facts)
-                else:
-                    due = min(due, self._nominated_at[name] + _SETTLE)
-            elif (
-                now >= limit
-                or _starves_daemons(facts, view)
-                or (_usable(name, survey) and not promise.gangs & incomplete)
+            if now < limit and (
+                name in unwanted or (view and promise and _must_wait(facts, view, promise, incomplete, survey))
             ):
-                self._nominate(promise, self._snapshot.all(Pod))
-                self._nominated_at[name] = now
-                due = min(due, now + _SETTLE)
-            else:
                 due = min(due, limit)
+                continue
+            # The scheduler clears a nomination whenever the pod fails to fit, and each release makes it try them all.
+            # So a node's pods are nominated at the last moment, not ahead with the others.
+            if promise:
+                self._nominate(promise, only_if_cleared=False)
+            self._actions.set_taint(facts.host.node, HOLD_TAINT, False)
+            self._released[name] = now
         return due
 
-    def _nominate(self, promise: Promise, pods: Mapping[str, Pod]) -> None:
-        for key in promise.pods:
-            if key in pods and pods[key].pending and pods[key].status.nominated_node_name != promise.node:
-                self._actions.nominate(pods[key], promise.node)
+    def _nominate(self, promise: Promise, *, only_if_cleared: bool) -> None:
+        for pod in filter(None, map(self._snapshot.all(Pod).get, promise.pods)):
+            if pod.pending and not (only_if_cleared and pod.status.nominated_node_name):
+                self._actions.nominate(pod, promise.node)
 
-    def _release(self, facts: NodeFacts) -> None:
-        self._actions.set_taint(facts.host.node, HOLD_TAINT, False)
-        self._released.add(facts.host.name)
+
+def _must_wait(facts: NodeFacts, view: GroupView, promise: Promise, incomplete: set[str], survey: Survey) -> bool:
+    """For its devices, or for the rest of a gang's nodes."""
+    return not _starves_daemons(facts, view) and not (
+        _usable(promise.node, survey) and incomplete.isdisjoint(promise.gangs)
+    )
 
 
 def _usable(name: str, survey: Survey) -> bool:

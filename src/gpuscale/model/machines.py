@@ -30,6 +30,8 @@ class GroupReport:
     machines: tuple[Machine, ...] = ()
     """The machines that exist. A request that has no machine yet shows only in `target`."""
     failure: Failure | None = None
-    """Set while part of `target` is unfilled for a known reason."""
+    """Set while part of `target` is unfilled for a known reason. A machine that failed is left out of `machines`."""
     rival: str = ""
     """What else resizes this group, if the provider can tell."""
+    floor: int = 0
+    """The provider would refuse to delete a machine below this target just now, so no drain is begun for it."""

@@ -9,6 +9,7 @@ from gpuscale.model.workloads import CoschedulingGroup, GangWorkload, PodGroup, 
 _COSCHEDULING = ("scheduling.x-k8s.io/pod-group", "pod-group.scheduling.sigs.k8s.io")
 _VOLCANO = ("scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name")
 _KUEUE, _KUEUE_SIZE = "kueue.x-k8s.io/pod-group-name", "kueue.x-k8s.io/pod-group-total-count"
+_LABELS = frozenset((*_COSCHEDULING, _KUEUE))
 
 
 class Gang(NamedTuple):
@@ -41,6 +42,8 @@ def _declared(pod: Pod, snapshot: Snapshot) -> Gang | None:
         policies = (each.policy for each in workload.spec.pod_groups if each.name == ref.pod_group) if workload else ()
         size = next((each.gang.min_count if each.gang else 0 for each in policies), None)
         return Gang(f"{pod.namespace}/{ref.name}/{ref.pod_group}/{ref.pod_group_replica_key}".rstrip("/"), size)
+    if not meta.annotations and _LABELS.isdisjoint(meta.labels):
+        return None
     if _KUEUE in meta.labels:
         count = meta.annotations.get(_KUEUE_SIZE, "")
         return Gang(

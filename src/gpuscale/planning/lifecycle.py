@@ -39,6 +39,7 @@ class NodeFacts:
     lowest_priority: int
     has_ending_pods: bool
     phase: Phase = Phase.READY
+    _workload: list[Pod] | None = None
 
     @classmethod
     def of(cls, host: Host, inventory: Inventory, group: str) -> "NodeFacts":
@@ -51,7 +52,9 @@ class NodeFacts:
     @property
     def workload(self) -> list[Pod]:
         """The pods that would have to go elsewhere."""
-        return [pod for pod in self.pods if not pod.belongs_to_node and pod.metadata.deletion_timestamp is None]
+        if self._workload is None:
+            self._workload = [p for p in self.pods if not p.belongs_to_node and p.metadata.deletion_timestamp is None]
+        return self._workload
 
     @property
     def hides_gpus(self) -> bool:

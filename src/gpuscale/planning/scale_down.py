@@ -33,7 +33,7 @@ class ScaleDownPlanner:
         self._state = state
         self.kept: list[Kept] = []
         self.removals: list[Removal] = []
-        self._sizes = {name: min(view.size, len(view.nodes)) for name, view in survey.groups.items()}
+        self._removed = Counter[str]()
         self._totals = dict(limits.present)
         self._candidates: list[Unit] = []
         everywhere = cluster_keep(cluster, survey)
@@ -124,7 +124,7 @@ class ScaleDownPlanner:
         for host, moved in (seat for batch in batches for seat in batch.seats):
             self._landing.setdefault(host, []).extend(moved)
         self._budgets.spend(cost)
-        self._sizes[view.name] -= len(unit)
+        self._removed[view.name] += len(unit)
         for facts, workload in workloads.items():
             if self._totals:
                 self._limits.add(self._totals, self._limits.node_charge(facts), -1)
@@ -132,9 +132,12 @@ class ScaleDownPlanner:
         return None
 
     def _floor(self, unit: Unit, view: GroupView) -> Keep | None:
-        size, least = self._sizes[view.name], view.group.spec.min_size
-        if least and size - len(unit) < least:
-            return Keep("min-size", f"group {view.name} would fall to {size - len(unit)}, under its minSize of {least}")
+        gone, report = self._removed[view.name] + len(unit), view.state.report
+        left, least = min(view.size, len(view.nodes)) - gone, view.group.spec.min_size
+        if least and left < least:
+            return Keep("min-size", f"group {view.name} would fall to {left}, under its minSize of {least}")
+        if report and report.floor and report.target - gone < report.floor:
+            return Keep("min-size", f"its provider will not shrink group {view.name} under {report.floor} just now")
         for name, bound in self._limits.least.items():
             charge = sum(self._limits.node_charge(facts).get(name, 0) for facts in unit)
             if charge and self._totals[name] - charge < bound:

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from gpuscale.planning.batches import Batch
 from gpuscale.scheduling.cluster import Cluster
@@ -15,6 +16,15 @@ _Room = tuple[float, float]
 """The most CPU and the most memory that any host of a span has free."""
 _NONE: _Room = (-1, -1)
 _UNSEEN: _Room = (float("inf"), float("inf"))
+
+
+class _Quest(NamedTuple):
+    batch: Batch
+    rooms: dict[_Span, _Room]
+    need: _Room
+    domains: tuple[str, frozenset[str]] | None
+    goal: int
+    """The search ends once this many of the batch are seated."""
 
 
 class Seating:
@@ -49,14 +59,15 @@ class Seating:
                     self._forget(host)
                 self._noticed = len(regained)
             others = frozenset(item for item in kind.requests.items() if item[0] not in ("cpu", "memory"))
-            rooms = self._rooms.setdefault((kind.rules, kind.claims, others), {})
             need = kind.requests.get("cpu", 0), kind.requests.get("memory", 0)
-            # Under a spread constraint, filling one domain can reopen a host that was passed over.
-            social = bool(self._cluster.filters.neighbourhood(kind).keys)
+            neighbourhood = self._cluster.filters.neighbourhood(kind)
             before = -1
-            while batch.left and (before < 0 or (social and batch.done > before)):
-                before = batch.done
-                self._search(batch, rooms, need, 0, self._width)
+            # Under rules about other pods, filling one domain can reopen a host that was passed over.
+            while batch.left and (before < 0 or (neighbourhood.keys and batch.done > before)):
+                before, domains = batch.done, neighbourhood.open_domains()
+                rooms = self._rooms.setdefault((kind.rules, kind.claims, others, domains), {})
+                goal = len(batch.pods) if domains is None else batch.done + 1
+                self._search(_Quest(batch, rooms, need, domains, goal), 0, self._width)
         return not batch.left
 
     def _forget(self, host: Host) -> None:
@@ -67,8 +78,9 @@ class Seating:
                 del rooms[span]
             width *= _FAN
 
-    def _search(self, batch: Batch, rooms: dict[_Span, _Room], need: _Room, start: int, width: int) -> _Room:
+    def _search(self, quest: _Quest, start: int, width: int) -> _Room:
         """Returns no less than the room that the span has left."""
+        batch, rooms, need, _, goal = quest
         step = width // _FAN
         cpu, memory = _NONE
         for at in range(start, min(start + width, len(self._hosts)), step):
@@ -77,18 +89,19 @@ class Seating:
             if room[0] >= need[0] and room[1] >= need[1]:
                 if room is _UNSEEN:
                     self._noted.setdefault(span, []).append(rooms)
-                found = (
-                    self._search(batch, rooms, need, at, step) if step > 1 else self._try(batch, self._hosts[at], need)
-                )
+                found = self._search(quest, at, step) if step > 1 else self._try(quest, self._hosts[at])
                 room = rooms[span] = min(found[0], room[0]), min(found[1], room[1])
-                if batch.done == len(batch.pods):
+                if batch.done >= goal:
                     return _UNSEEN
             cpu, memory = max(cpu, room[0]), max(memory, room[1])
         return cpu, memory
 
-    def _try(self, batch: Batch, host: Host, need: _Room) -> _Room:
+    def _try(self, quest: _Quest, host: Host) -> _Room:
+        batch, _, need, domains, _ = quest
         cluster, kind = self._cluster, batch.kind
         if cluster.hosts.get(host.name) is not host or kind.rules.refusals(host):
+            return _NONE
+        if domains and host.labels.get(domains[0]) not in domains[1]:
             return _NONE
         if all(map(operator.ge, _room_of(host), need)):
             batch.put(cluster, host)

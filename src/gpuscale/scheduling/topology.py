@@ -10,6 +10,8 @@ from gpuscale.scheduling.node_rules import NodeRules
 from gpuscale.scheduling.peers import affinity_terms, anti_affinity_terms, spread_peers
 from gpuscale.scheduling.refusal import Refusal
 
+_FEW_DOMAINS = 8
+
 
 class _Spread(NamedTuple):
     constraint: SpreadConstraint
@@ -44,6 +46,14 @@ class Neighbourhood:
         )
         """The topology keys involved. With none, the pod cares for no other."""
         self.seeks_company = bool(self._wanted)
+
+    def open_domains(self) -> tuple[str, frozenset[str]] | None:
+        """For a spread over a few domains, such as zones: its key, and the values that can take a pod now."""
+        for constraint, tally, counts_itself in self._spreads:
+            if tally.domains and len(tally.domains.hosts) <= _FEW_DOMAINS:
+                most = tally.least(constraint.min_domains) + constraint.max_skew - counts_itself
+                return tally.key, frozenset(each for each in tally.domains.hosts if tally.counts.get(each, 0) <= most)
+        return None
 
     def spread_refusal(self, host: Host) -> Refusal | None:
         for constraint, tally, counts_itself in self._spreads:

@@ -115,8 +115,8 @@ def load_carefully(text: str, name: str) -> list[Any]:
         hint = ""
         if "end of stream" in str(error.problem) or not "".join(lines[line:]).strip():
             hint = "; is the file cut off?"
-        if re.match(r" *[\t\u00a0]", shown):
-            hint = "; YAML is indented with spaces, and this line has a tab or a no-break space"
+        if re.match(r" *\t", shown):
+            hint = "; YAML is indented with spaces, and this line has a tab"
         raise InputError(f"{name}, line {line}: it is not valid YAML: {error.problem}{hint}") from None
     except (yaml.YAMLError, UnicodeError) as error:
         raise InputError(f"{name}: it is not valid YAML: {' '.join(str(error).split())}") from None

@@ -105,6 +105,7 @@ def _loose_json(data: bytes, name: str, implied: Implied) -> Iterator[Document]:
             problem = f"{name}: it is cut off: the JSON ends early, on line {error.lineno}"
         else:
             problem = f"{name}, line {error.lineno}: it is not valid JSON: {error.msg.lower()} (column {error.colno})"
+            problem += "; JSON has no comments" * text.startswith(("//", "/*", "#"), error.pos)
         try:
             yield from list(_yaml_documents(data, name, implied))
         except InputError:

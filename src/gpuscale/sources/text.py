@@ -14,7 +14,7 @@ _BOMS = (
 )
 _CHATTER = re.compile(
     rb"(?:(?:Warning|WARNING|warning|error|Error):[ ]|Error from server|[IWEF][0-9]{4} [0-9:.]{8}|No resources found"
-    rb"|To learn more, consult |Cluster info dumped|(?:\S*[$>%] )?(?:kubectl|oc|helm|gcloud) |```)[^\n]*\n?"
+    rb"|To learn more, consult |Cluster info dumped|(?:\S{0,80}[$>%] )?(?:kubectl|oc|helm|gcloud) |```)[^\n]*\n?"
 )
 _LOGS_START, _LOGS_END = b"==== START logs for ", b"==== END logs for "
 _FORBIDDEN = re.compile(rb"Error from server \(Forbidden\): ([a-z0-9.-]+) is forbidden")

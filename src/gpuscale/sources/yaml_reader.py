@@ -15,6 +15,10 @@ def load_yaml(text: str, name: str) -> Iterator[Any]:
     done = 0
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
+    # Text pasted from a web page has no-break spaces where YAML needs spaces, and would parse as something else.
+    if "\u00a0" in text and (found := re.search(r"(?m)^[ -]*\u00a0|^[ -]*[\w./-]+:\u00a0", text)):
+        line = text.count("\n", 0, found.start()) + 1
+        raise InputError(f"{name}, line {line}: it has a no-break space where YAML needs a plain one")
     # The fast parser ignores merge keys, and has no bound on alias expansion.
     if not re.search(r"<< *:", text) and not _has_aliases(text):
         import ryaml

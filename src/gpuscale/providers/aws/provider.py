@@ -56,7 +56,8 @@ class AutoScalingGroup:
     def report(self) -> GroupReport:
         with self._lock, translated():
             view = self._read()
-            return GroupReport(view.target, tuple(view.machines), self._failure(view), self._rival(view))
+            failure, rival = self._failure(view), self._rival(view)
+            return GroupReport(view.target, tuple(view.machines), failure, rival, view.group["MinSize"])
 
     def grow(self, target: int) -> None:
         with self._lock, translated():

@@ -45,6 +45,7 @@ class ClusterApi:
             tuple(objects.describe(machine) for machine in machines if not is_stillborn(machine)),
             next(filter(None, map(objects.failure_of, machines)), None),
             _rival(pool),
+            _replicas(pool) if _is_rolling(machines) else 0,
         )
 
     def grow(self, target: int) -> None:
@@ -116,7 +117,7 @@ class ClusterApi:
 
     def _remove(self, pool: Json, machines: list[Json], doomed: list[Json], replicas: int) -> None:
         """Cluster API chooses who goes when replicas fall, so first make sure that it can choose no other."""
-        if len({owner_of(machine)["uid"] for machine in machines}) > 1:
+        if _is_rolling(machines):
             raise ProviderError(f"{self._label} is in a rollout, during which shrinking it could end any machine")
         for other in machines if doomed else ():
             if other not in doomed and DELETE_MACHINE in annotations_of(other):
@@ -140,6 +141,10 @@ class ClusterApi:
 
     def _delete(self, machine: Json) -> None:
         self._client.delete(self._machine_path(machine), preconditions={"uid": machine["metadata"]["uid"]})
+
+
+def _is_rolling(machines: list[Json]) -> bool:
+    return len({owner_of(machine)["uid"] for machine in machines}) > 1
 
 
 def _replicas(pool: Json) -> int:

@@ -89,10 +89,12 @@ class Offer:
             return False
         if mine.template.labels.get(ZONE) == theirs.template.labels.get(ZONE) or self.priority != other.priority:
             return False
-        a, b = ([(g.physical, g.allocatable, g.via, g.memory) for g in each.inventory.gpus] for each in (mine, theirs))
+        a, b = ([(g.physical, g.allocatable, g.via) for g in each.inventory.gpus] for each in (mine, theirs))
+        sizes = [{g.memory for g in each.inventory.gpus if g.memory} for each in (mine, theirs)]
         memory = [each.allocatable.get("memory", 0) for each in (mine, theirs)]
         return (
             a == b
+            and (sizes[0] == sizes[1] or not all(sizes))  # an unlabelled node does not tell
             and mine.allocatable.get("cpu") == theirs.allocatable.get("cpu")
             and max(memory) - min(memory) <= _MEMORY_TOLERANCE * max(memory)
         )

@@ -45,7 +45,6 @@ class Neighbourhood:
             keys | {tally.key for tally in self._wanted} | {key for key, _ in (*self._avoided, *self._repellers)}
         )
         """The topology keys involved. With none, the pod cares for no other."""
-        self.seeks_company = bool(self._wanted)
 
     def open_domains(self) -> tuple[str, frozenset[str]] | None:
         """For a spread over a few domains, such as zones: its key, and the values that can take a pod now."""

@@ -41,6 +41,16 @@ def is_plain(kind: Kind, api_version: str) -> bool:
     return not older and kind.struct not in CONFIGURATION
 
 
+def parse_object(raw: bytes | msgspec.Raw) -> Json:
+    """For JSON already known to be well formed, which may still hold more than Python can."""
+    try:
+        return msgspec.json.decode(raw, type=dict)
+    except msgspec.DecodeError as error:
+        raise InputError(str(error).partition(" - at ")[0].lower()) from None
+    except RecursionError:
+        raise InputError("it is nested too deeply") from None
+
+
 def decode(kind: Kind, api_version: str, data: bytes | msgspec.Raw | Json) -> Object:
     """Raises InputError, which names the field."""
     if not isinstance(data, dict):
@@ -49,7 +59,7 @@ def decode(kind: Kind, api_version: str, data: bytes | msgspec.Raw | Json) -> Ob
                 return decoder_of(kind.struct)(data)
             except msgspec.ValidationError:
                 pass
-        data = msgspec.json.decode(data, type=dict)
+        data = parse_object(data)
     if kind.struct in CONFIGURATION:
         if api_version != kind.api_version:
             raise InputError(f"apiVersion: {api_version} is not known to this gpuscale, which reads {kind.api_version}")

@@ -7,8 +7,8 @@ from typing import Any
 import yaml
 
 from gpuscale.model.errors import InputError
+from gpuscale.sources.yaml_reader import MAX_DEPTH
 
-MAX_DEPTH = 128
 MAX_ALIAS_EXPANSION = 2_000_000
 """Values that aliases may add to a file, counting each use."""
 
@@ -17,7 +17,7 @@ _WORDS = {"": None, "~": None} | {
     for word, value in (("null", None), ("true", True), ("false", False))
     for spelling in (word, word.title(), word.upper())
 }
-_INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,38})")
+_INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,38}|0x[0-9a-fA-F]{1,32}|0o[0-7]{1,42}|0b[01]{1,128})")
 _FLOAT = re.compile(r"[-+]?(([0-9]+\.[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?|[0-9]+[eE][-+]?[0-9]{1,2})")
 
 
@@ -33,7 +33,9 @@ class _Builder:
     def __init__(self, events: Iterator[Any], name: str) -> None:
         self._events = events
         self._name = name
-        self._anchors: dict[str, tuple[Any, int]] = {}
+        self._anchors: dict[str, tuple[Any, int, int]] = {}
+        """Each one's value, its size, and how deep it is."""
+        self._deepest = 0
         self._values = 0
         self._from_aliases = 0
 
@@ -45,18 +47,18 @@ class _Builder:
         return InputError(f"{self._name}, line {event.start_mark.line + 1}: {problem}")
 
     def _value(self, event: Any, depth: int) -> Any:
-        if depth > MAX_DEPTH:
-            raise self._refuse(event, f"it is nested more than {MAX_DEPTH} levels deep")
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
                 raise self._refuse(event, f"the alias *{event.anchor} has no anchor before it")
-            value, size = self._anchors[event.anchor]
+            value, size, height = self._anchors[event.anchor]
+            self._reach(event, depth + height)
             self._values += size
             self._from_aliases += size
             if self._from_aliases > MAX_ALIAS_EXPANSION:
                 raise self._refuse(event, f"its aliases expand to more than {MAX_ALIAS_EXPANSION:,} values")
             return value
-        before = self._values
+        before, deepest, self._deepest = self._values, self._deepest, 0
+        self._reach(event, depth)
         self._values += 1
         if isinstance(event, yaml.ScalarEvent):
             self._values += len(event.value) // 64
@@ -66,8 +68,14 @@ class _Builder:
         else:
             value = self._mapping(event, depth)
         if event.anchor:
-            self._anchors[event.anchor] = value, self._values - before
+            self._anchors[event.anchor] = value, self._values - before, self._deepest - depth
+        self._deepest = max(self._deepest, deepest)
         return value
+
+    def _reach(self, event: Any, depth: int) -> None:
+        if depth > MAX_DEPTH:
+            raise self._refuse(event, f"it is nested more than {MAX_DEPTH} levels deep")
+        self._deepest = max(self._deepest, depth)
 
     def _until_end(self) -> Iterator[Any]:
         while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
@@ -81,17 +89,19 @@ class _Builder:
             if isinstance(key, dict | list):
                 raise self._refuse(event, "a key must be plain text; is there an unrendered {{ template }} here?")
             if key == "<<":
-                merged += value if isinstance(value, list) else [value]
-                if not all(isinstance(each, Located) for each in merged):
+                others = value if isinstance(value, list) else [value]
+                if not all(isinstance(each, Located) for each in others):
                     raise self._refuse(event, "a merge key needs a mapping, or a list of mappings")
+                merged += others
             elif key in mapping:
                 hint = "; is a `---` missing between two objects?" if depth == 0 else ""
                 raise self._refuse(event, f"the key {key} appears twice{hint}")
             else:
                 mapping[key], mapping.lines[key] = value, event.start_mark.line + 1
         for other in merged:
-            for key in other.keys() - mapping.keys():
-                mapping[key], mapping.lines[key] = other[key], other.lines[key]
+            for key in other:
+                if key not in mapping:
+                    mapping[key], mapping.lines[key] = other[key], other.lines[key]
         return mapping
 
 
@@ -100,7 +110,7 @@ def _plain(text: str) -> Any:
     if text in _WORDS:
         return _WORDS[text]
     if _INTEGER.fullmatch(text):
-        return int(text)
+        return int(text, 0)
     return float(text) if _FLOAT.fullmatch(text) else text
 
 

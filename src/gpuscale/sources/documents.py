@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from gpuscale.model.codec import Json
+from gpuscale.model.codec import Json, parse_object
 from gpuscale.model.errors import InputError
-from gpuscale.sources.text import complaint_about, without_logs
+from gpuscale.sources.text import complaint_about, without_interludes
 
 SNAPSHOT_KIND = "Snapshot"
 Implied = tuple[str, str]
@@ -27,11 +27,14 @@ class Document(NamedTuple):
     """A dict, or raw JSON."""
 
     def plain(self) -> Json:
-        return self.data if isinstance(self.data, dict) else msgspec.json.decode(self.data, type=dict)
+        return self.data if isinstance(self.data, dict) else parse_object(self.data)
 
     def label(self) -> str:
         """Kind/namespace/name, as far as it has them."""
-        meta = self.plain().get("metadata")
+        try:
+            meta = self.plain().get("metadata")
+        except InputError:
+            return self.kind
         names = (meta.get("namespace"), meta.get("name") or meta.get("generateName")) if isinstance(meta, dict) else ()
         return "/".join(str(part) for part in (self.kind, *names) if part)
 
@@ -41,7 +44,12 @@ class _Head(msgspec.Struct, rename="camel", gc=False):
     kind: str = ""
 
 
+class _Name(msgspec.Struct, frozen=True):
+    name: str = ""
+
+
 class _Top(_Head):
+    metadata: _Name = _Name()
     items: list[msgspec.Raw] | None = None
 
 
@@ -58,6 +66,8 @@ def documents_in(data: bytes, name: str, implied: Implied = _NOTHING_IMPLIED) ->
             yield from _yaml_documents(data, name, implied)
     except RecursionError:
         raise InputError(f"{name}: it is nested too deeply to be Kubernetes objects") from None
+    except msgspec.DecodeError as error:
+        raise InputError(f"{name}: it is not valid JSON: {str(error).partition(' - at ')[0].lower()}") from None
     except InputError as error:
         if complaint := complaint_about(data):
             raise type(error)(f"{name}: {complaint}") from None
@@ -69,14 +79,14 @@ def _json_documents(data: bytes, name: str, implied: Implied) -> Iterator[Docume
         top = msgspec.json.decode(data, type=_Top)
         heads = list(map(_decode_head, top.items or ()))
     except (msgspec.DecodeError, UnicodeError):
-        yield from _loose_json(without_logs(data), name, implied)
+        yield from _loose_json(without_interludes(data), name, implied)
         return
     if top.kind == SNAPSHOT_KIND:
         fields = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
         yield Document(
             top.api_version, top.kind, {k: msgspec.json.decode(v) for k, v in fields.items() if k != "items"}
         )
-    elif not (top.kind.endswith("List") and top.items):
+    elif not (top.kind.endswith("List") and top.items) or (top.metadata.name and top.kind != "List"):
         yield from split(msgspec.json.decode(data), name, implied)
         return
     implied = _implied_by(top.api_version, top.kind, implied)
@@ -93,15 +103,13 @@ def _loose_json(data: bytes, name: str, implied: Implied) -> Iterator[Document]:
     import json
 
     text, values, at = data.decode(), [], 0
-    decoder, gap = json.JSONDecoder(), re.compile(r"(?:\s|---)*")
+    decoder, gap = json.JSONDecoder(), re.compile(r"(?:\s+|---)*+")
     try:
         while (at := found.end() if (found := gap.match(text, at)) else at) < len(text):
             value, at = decoder.raw_decode(text, at)
             values.append(value)
     except json.JSONDecodeError as error:
-        if error.pos >= len(text.rstrip()) - 5 or (
-            error.msg.startswith("Unterminated") and error.pos > len(text) - 4096
-        ):
+        if error.pos >= len(text.rstrip()) - 5 or error.msg.startswith("Unterminated"):
             problem = f"{name}: it is cut off: the JSON ends early, on line {error.lineno}"
         else:
             problem = f"{name}, line {error.lineno}: it is not valid JSON: {error.msg.lower()} (column {error.colno})"
@@ -113,6 +121,11 @@ def _loose_json(data: bytes, name: str, implied: Implied) -> Iterator[Document]:
         return
     except ValueError as error:
         raise InputError(f"{name}: it is not valid JSON: {error}") from None
+    if re.search(r"\\u[dD][89a-fA-F]", text):
+        try:
+            msgspec.json.encode(values)
+        except UnicodeError:
+            raise InputError(f"{name}: it is not valid JSON: a \\u escape gives half of a character") from None
     for value in values:
         yield from split(value, name, implied)
 
@@ -120,7 +133,7 @@ def _loose_json(data: bytes, name: str, implied: Implied) -> Iterator[Document]:
 def _yaml_documents(data: bytes, name: str, implied: Implied) -> Iterator[Document]:
     from gpuscale.sources.yaml_reader import load_yaml
 
-    for value in load_yaml(without_logs(data).decode(), name):
+    for value in load_yaml(without_interludes(data).decode(), name):
         yield from split(value, name, implied)
 
 
@@ -142,7 +155,10 @@ def split(value: Any, name: str, implied: Implied = _NOTHING_IMPLIED) -> Iterato
     api_version, kind = str(value.get("apiVersion") or ""), str(value.get("kind") or "")
     if kind == SNAPSHOT_KIND:
         yield Document(api_version, kind, {field: each for field, each in value.items() if field != "items"})
-    if kind.endswith("List") or kind == SNAPSHOT_KIND or (not kind and "items" in value and implied[1]):
+    # A list has no name. What has one is an object, such as an AllowList.
+    meta = value.get("metadata")
+    is_list = kind.endswith("List") and (kind == "List" or not (isinstance(meta, dict) and meta.get("name")))
+    if is_list or kind == SNAPSHOT_KIND or (not kind and "items" in value and implied[1]):
         yield from split(value.get("items"), name, _implied_by(api_version, kind, implied))
     elif not kind and "items" in value:
         raise InputError(f"{name}: it has `items` but no `kind`; kubectl writes that last, so is the file cut off?")

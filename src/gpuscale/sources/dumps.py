@@ -1,5 +1,6 @@
 """Reads `--from` paths into a snapshot."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 
 import msgspec
@@ -42,11 +43,11 @@ class PathReader:
             if bundle and kind is None:
                 continue
             text = clean(file.read(), file.name)
-            for resource in text.forbidden:
-                self.unknown |= {
-                    k.struct: "kubectl was forbidden to list them" for k in KINDS if k.resource == resource
-                }
             blank = not text.data or text.data.isspace()
+            if blank and text.errors and not file.member:
+                raise InputError(f"{file.name}: it holds only an error: {text.errors[0]}")
+            for error in text.errors:
+                self._note_error(error, file.name)
             if kind and (blank or (failed and text.data.strip() not in (b"null", b"[]", b"{}"))):
                 self.unknown[kind.struct] = "the bundle's collector failed to list them"
             elif blank and not (file.member or may_be_empty):
@@ -54,6 +55,12 @@ class PathReader:
             elif not failed:
                 documents = documents_in(text.data, file.name, (kind.api_version, kind.name) if kind else ("", ""))
                 yield file.name, self._skipping_strangers(documents) if file.member else documents
+
+    def _note_error(self, error: str, name: str) -> None:
+        if found := re.match(r"Error from server \(Forbidden\): (\S+) is forbidden", error):
+            self.unknown |= {k.struct: "kubectl was forbidden to list them" for k in KINDS if k.resource == found[1]}
+        else:
+            self._warn(f"{name} may lack objects, since it holds an error: {error}")
 
     def _skipping_strangers(self, documents: Iterator[Document]) -> Iterator[Document]:
         """A folder may hold other JSON and YAML too."""
@@ -111,7 +118,7 @@ def _load(snapshot: Snapshot, documents: Iterator[Document], origin: str) -> Non
                 if (obj := decoder(document.data)).metadata.name:
                     put(obj)
                     continue
-            except (msgspec.ValidationError, TypeError):
+            except (msgspec.ValidationError, TypeError, RecursionError):
                 pass  # the long way mends it, or names the field
         if kind := kind_of(document, origin):
             obj = decode_document(document, kind, origin)

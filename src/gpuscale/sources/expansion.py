@@ -1,5 +1,6 @@
 """The pods that a workload would create."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ from gpuscale.scheduling.node_rules import NodeRules
 MAX_REPLICAS = 200_000
 """For all the workloads under -f together."""
 _PENDING = PodStatus("Pending")
+_COUNT_FIELDS = ("replicas", "parallelism", "numOfHosts")
 _TEMPLATE_FIELDS = ("template", "leaderTemplate", "workerTemplate", "podTemplate")
 
 
@@ -31,29 +33,35 @@ class PodSet(NamedTuple):
     replicas: int
 
 
-def pod_sets_in(data: Any, path: str = "", count: int = 1) -> Iterator[PodSet]:
+def pod_sets_in(data: Any, path: str = "", above: tuple[tuple[str, Json], ...] = ()) -> Iterator[PodSet]:
     """The pod templates anywhere in a CronJob, PyTorchJob, RayCluster, JobSet, LeaderWorkerSet and the like."""
     if isinstance(data, list):
         for i, item in enumerate(data):
-            yield from pod_sets_in(item, f"{path}[{i}]", count)
+            yield from pod_sets_in(item, f"{path}[{i}]", above)
     elif isinstance(data, dict):
-        count *= _whole(data, "replicas") * _whole(data, "parallelism") * _whole(data, "numOfHosts")
+        above = (*above, (path, data))
         for name, value in data.items():
             where = f"{path}.{name}".lstrip(".")
             spec = value.get("spec") if name in _TEMPLATE_FIELDS and isinstance(value, dict) else None
             if isinstance(spec, dict) and "containers" in spec:
-                workers = _whole(data, "size") - ("leaderTemplate" in data) if name == "workerTemplate" else 1
+                count = math.prod(_whole(holder, field, at) for at, holder in above for field in _COUNT_FIELDS)
+                if name == "workerTemplate":
+                    count *= max(_whole(data, "size", path) - ("leaderTemplate" in data), 0)
                 try:
-                    yield PodSet(where, convert(value, PodTemplate), max(count * workers, 0))
+                    yield PodSet(where, convert(value, PodTemplate), count)
                 except InputError as error:
                     raise InputError(f"{where}.{error}") from None
             elif name not in ("status", "metadata"):
-                yield from pod_sets_in(value, where, count)
+                yield from pod_sets_in(value, where, above)
 
 
-def _whole(data: Json, field: str) -> int:
+def _whole(data: Json, field: str, path: str) -> int:
     value = data.get(field)
-    return value if isinstance(value, int) else 1
+    if value is None:
+        return 1
+    if type(value) is not int or not 0 <= value < 2**31:
+        raise InputError(f"{path}.{field}: expected a whole number from 0 to 2147483647, got {value!r:.40}")
+    return value
 
 
 class Expander:
@@ -67,6 +75,9 @@ class Expander:
         if isinstance(workload, DaemonSet):
             self._run_everywhere(workload)
             return
+        for field in ("replicas", "parallelism"):
+            if (count := getattr(workload.spec, field)) < 0:
+                raise InputError(f"spec.{field}: {count} is negative")
         api_version = "batch/v1" if isinstance(workload, Job) else "apps/v1"
         owner = OwnerReference(api_version, type(workload).__name__, workload.name, controller=True)
         existing = self._pods_of(workload)
@@ -92,7 +103,7 @@ class Expander:
         return admit(Pod(meta, template.spec, _PENDING), self._snapshot)
 
     def _copies(self, sample: Pod, prefix: str, count: int) -> Iterator[Pod]:
-        self._made += max(count, 0)
+        self._made += count
         if self._made > MAX_REPLICAS:
             raise InputError(f"spec.replicas: {count:,} more pods pass the {MAX_REPLICAS:,} that -f may stand for")
         index, pods = 0, self._snapshot.all(Pod)

@@ -4,17 +4,21 @@ import io
 import os
 import sys
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import IO, NamedTuple
+from itertools import islice
+from typing import IO, NamedTuple, TypeVar
 
 from gpuscale.model.errors import InputError
+
+T = TypeVar("T")
 
 MAX_BYTES = 2 << 30
 """For one path, unpacked. A JSON dump of 50,000 nodes and 1.5 million pods has about half of this."""
 MAX_FILES = 200_000
 _TRUSTED_BYTES = 256 << 20
 _CHUNK = 16 << 20
+_PACKED_CHUNK = 16 << 10  # deflate makes at most _CHUNK of this
 _SUFFIXES = tuple(f"{kind}{packing}" for kind in (".json", ".yaml", ".yml", ".jsonl") for packing in ("", ".gz"))
 
 
@@ -31,26 +35,27 @@ class _Allowance:
     def __init__(self, path: str) -> None:
         self._path = path
         self.left = MAX_BYTES
-        self._files = 0
 
     def take(self, size: int) -> None:
         self.left -= size
-        self._files += 1
         if self.left < 0:
             raise InputError(
                 f"{self._path}: it holds more than the {MAX_BYTES >> 30} GiB that gpuscale reads from a path"
             )
-        if self._files > MAX_FILES:
-            raise InputError(
-                f"{self._path}: it holds more than the {MAX_FILES:,} files that gpuscale reads from a path"
-            )
+
+
+def _counted(entries: Iterable[T], path: str) -> list[T]:
+    listed = list(islice(entries, MAX_FILES + 1))
+    if len(listed) > MAX_FILES:
+        raise InputError(f"{path}: it holds more than the {MAX_FILES:,} files that gpuscale reads from a path")
+    return listed
 
 
 def files_at(path: str) -> Iterator[File]:
     name = "standard input" if path == "-" else path
     allowance = _Allowance(name)
     if os.path.isdir(path):
-        yield from _folder(path, allowance)
+        yield from _counted(_folder(path, allowance), name)
         return
     data = _read(path, name, allowance)
     if data[257:262] == b"ustar" or data[:4] == b"PK\x03\x04":
@@ -100,16 +105,15 @@ def _unpacked(data: bytes, name: str, allowance: _Allowance) -> bytes:
 
 
 def _gunzip(data: bytes, name: str) -> Iterator[bytes]:
+    at = 0
     try:
-        while data[:2] == b"\x1f\x8b":
+        while data.startswith(b"\x1f\x8b", at):
             stream = zlib.decompressobj(31)
             while not stream.eof:
-                chunk = stream.decompress(data, _CHUNK)
-                data = stream.unconsumed_tail
-                if not chunk and not stream.eof:
+                if not (packed := data[at : at + _PACKED_CHUNK]):
                     raise InputError(f"{name}: the gzip data is cut off")
-                yield chunk
-            data = stream.unused_data
+                yield stream.decompress(packed)
+                at += len(packed) - len(stream.unused_data)
     except zlib.error as error:
         raise InputError(f"{name}: the gzip data is damaged ({error})") from None
 
@@ -140,25 +144,29 @@ def _archive(name: str, data: bytes) -> Iterator[File]:
     damage = (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
 
     def read(member: str, size: int, opener: Callable[[], IO[bytes] | None]) -> bytes:
-        allowance.take(size)
         try:
             stream = opener()
             content = stream.read(size) if stream else b""
         except damage as error:
             raise InputError(f"{name}: {member} is damaged or cut off ({error})") from None
-        allowance.left += size
         return _unpacked(content, f"{name}:{member}", allowance)
 
     members: list[tuple[str, int, Callable[[], IO[bytes] | None]]]
     try:
         if data[:2] == b"PK":
             packed = zipfile.ZipFile(io.BytesIO(data))
-            members = [(m.filename, m.file_size, partial(packed.open, m)) for m in packed.infolist() if not m.is_dir()]
+            entries = [entry for entry in _counted(packed.infolist(), name) if _wanted(entry.filename)]
+            for entry in entries:
+                # Python unpacks the other methods with no bound, whatever size the entry claims.
+                if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                    raise InputError(f"{name}: {entry.filename} is not compressed with deflate; unpack it first")
+            members = [(entry.filename, entry.file_size, partial(packed.open, entry)) for entry in entries]
         else:
             tar = tarfile.TarFile(fileobj=io.BytesIO(data))
-            members = [(m.name, m.size, partial(tar.extractfile, m)) for m in tar if m.isfile()]
+            files = (entry for entry in _counted(tar, name) if entry.isfile() and _wanted(entry.name))
+            members = [(entry.name, entry.size, partial(tar.extractfile, entry)) for entry in files]
     except damage as error:
         raise InputError(f"{name}: the archive is damaged or cut off ({error})") from None
+    _Allowance(name).take(sum(size for _, size, _ in members))  # before any is unpacked
     for member, size, opener in sorted(members, key=lambda entry: entry[0]):
-        if _wanted(member):
-            yield File(f"{name}:{member}", member, partial(read, member, size, opener))
+        yield File(f"{name}:{member}", member, partial(read, member, size, opener))

@@ -19,19 +19,25 @@ from gpuscale.model.storage import PersistentVolumeClaim
 from gpuscale.model.workloads import Workload
 from gpuscale.scheduling.pod_kinds import claims_of
 from gpuscale.scheduling.quotas import Quotas
-from gpuscale.sources.documents import Document
+from gpuscale.sources.documents import SNAPSHOT_KIND, Document
 from gpuscale.sources.dumps import PathReader, Warn, decode_document, is_wanted, kind_of
 from gpuscale.sources.expansion import Expander, pod_sets_in
+from gpuscale.sources.snapshot_file import read_header
 
 
 def read_overlay(paths: Sequence[str], warn: Warn) -> list[tuple[str, Document]]:
     """Each document with the name of its file."""
     reader = PathReader(warn)
-    return [(origin, _named(each)) for path in paths for origin, found in reader.read(path) for each in found]
+    return [(origin, _named(d, origin)) for path in paths for origin, found in reader.read(path) for d in found]
 
 
-def _named(document: Document) -> Document:
-    data = document.plain()
+def _named(document: Document, origin: str) -> Document:
+    try:
+        data = document.plain()
+    except InputError as error:
+        raise InputError(f"{origin}: {document.label()}: {error}") from None
+    if document.kind == SNAPSHOT_KIND and document.api_version.startswith("gpuscale.dev/"):
+        read_header(data, Snapshot(), origin)  # to refuse a newer format
     meta = data.get("metadata")
     if isinstance(meta, dict) and not meta.get("name") and meta.get("generateName"):
         data = {**data, "metadata": {**meta, "name": f"{meta['generateName']}new"}}
@@ -76,6 +82,8 @@ def lay_over(snapshot: Snapshot, overlay: Sequence[tuple[str, Document]], namesp
             _make_pods(snapshot, expander, document, obj, namespace)
         except InputError as error:
             raise InputError(f"{origin}: {document.label()}: {error}") from None
+        except RecursionError:
+            raise InputError(f"{origin}: {document.label()}: it is nested too deeply") from None
     if makers:
         _settle_pods(snapshot, before)
 

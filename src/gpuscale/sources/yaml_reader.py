@@ -6,8 +6,11 @@ from typing import Any
 
 from gpuscale.model.errors import InputError
 
+MAX_DEPTH = 128
 _ITEMS_PER_CHUNK = 200
 _LARGE = 1 << 20
+_ONE_BRACKET = bytes.maketrans(b"{}", b"[]")
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 
 
 def load_yaml(text: str, name: str) -> Iterator[Any]:
@@ -19,8 +22,8 @@ def load_yaml(text: str, name: str) -> Iterator[Any]:
     if "\u00a0" in text and (found := re.search(r"(?m)^[ -]*\u00a0|^[ -]*[\w./-]+:\u00a0", text)):
         line = text.count("\n", 0, found.start()) + 1
         raise InputError(f"{name}, line {line}: it has a no-break space where YAML needs a plain one")
-    # The fast parser ignores merge keys, and has no bound on alias expansion.
-    if not re.search(r"<< *:", text) and not _has_aliases(text):
+    # The fast parser ignores merge keys, has no bound on alias expansion, and takes minutes over deep brackets.
+    if not re.search(r"<< *:", text) and not _has_aliases(text) and not _has_deep_brackets(text):
         import ryaml
 
         try:
@@ -42,6 +45,15 @@ def load_yaml(text: str, name: str) -> Iterator[Any]:
 def _has_aliases(text: str) -> bool:
     anchors = set(re.findall(r"&([\w-]+)", text)) if "*" in text else set()
     return bool(anchors) and not anchors.isdisjoint(re.findall(r"\*([\w-]+)", text))
+
+
+def _has_deep_brackets(text: str) -> bool:
+    brackets = text.encode(errors="replace").translate(_ONE_BRACKET, _NOT_BRACKETS)
+    for _ in range(MAX_DEPTH):
+        if b"[]" not in brackets:
+            break
+        brackets = brackets.replace(b"[]", b"")
+    return brackets.count(b"[") > 4000  # with room for the stray ones in text
 
 
 def _pieces(text: str) -> Iterator[str]:

@@ -24,6 +24,17 @@ def _text(cell: Cell) -> Text:
     return cell if isinstance(cell, Text) else styled(cell)
 
 
+def _flowed(parts: Iterable[str], width: int) -> list[str]:
+    """Lines that break between parts, not inside one."""
+    lines: list[str] = []
+    for part in filter(None, parts):
+        if lines and cell_len(joined := f"{lines[-1]} · {part}") <= width:
+            lines[-1] = joined
+        else:
+            lines.append(part)
+    return lines
+
+
 class Screen:
     def __init__(self) -> None:
         self.interactive = sys.stdout.isatty()
@@ -32,7 +43,8 @@ class Screen:
     def line(self, *parts: Cell, indent: int = 0) -> None:
         text = Text.assemble(*map(_text, parts))
         if self.interactive:
-            self.console.print(Padding.indent(text, indent))
+            # Padding prints no line at all for empty text.
+            self.console.print(Padding.indent(text, indent) if text else "")
         else:
             print("\n".join((" " * indent + line).rstrip() for line in text.plain.split("\n")))
 
@@ -50,18 +62,20 @@ class Screen:
             row = Table.grid()
             row.add_column(width=_LABEL, style="dim")
             row.add_column(overflow="fold")
-            row.add_row(styled(f"  {label}"), styled(text))
+            row.add_row(styled(f"  {label}"), styled(text.replace("\n", " ")))
             self.console.print(row)
         else:
             self.line(f"  {label}".ljust(_LABEL), " ".join(text.split("\n")))
 
-    def annotated_table(self, headers: Sequence[str], rows: Sequence[Sequence[Cell]], notes: Sequence[str]) -> None:
+    def annotated_table(
+        self, headers: Sequence[str], rows: Sequence[Sequence[Cell]], notes: Sequence[Sequence[str]]
+    ) -> None:
         """For a terminal: one line a row, with the first two columns cut to fit, and a note under each."""
         lines = [[styled(header.lstrip(">"), "dim") for header in headers], *([_text(c) for c in row] for row in rows)]
         widths = [max(cell.cell_len for cell in column) for column in zip(*lines, strict=True)]
         while sum(widths) + 2 * (len(widths) - 1) > self.console.width and max(widths[:2]) > 8:
             widths[1 if widths[1] > max(widths[0] // 2, 8) else 0] -= 1
-        for line, note in zip(lines, ["", *notes], strict=True):
+        for line, note in zip(lines, [(), *notes], strict=True):
             for place, (header, width) in enumerate(zip(headers, widths, strict=True)):
                 if line[place].cell_len > width:
                     # Node names differ at their ends, models at their beginnings.
@@ -71,8 +85,8 @@ class Screen:
                     )
                 line[place].align("right" if header.startswith(">") else "left", width)
             self.console.print(Text("  ").join(line), no_wrap=True, overflow="ellipsis")
-            if note:
-                self.line(styled(note, "dim"), indent=2)
+            for text in _flowed(note, self.console.width - 2):
+                self.line(styled(text, "dim"), indent=2)
 
     def heading(self, text: str) -> None:
         self.line(styled(text, "bold"))

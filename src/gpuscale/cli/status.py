@@ -122,7 +122,8 @@ def _print(status: "Status", output: str) -> None:
         screen.table(("GROUP", ">SIZE", ">MIN", ">MAX", ">NODE/H", "STATE"), rows)
     if status.pending:
         screen.line()
-        screen.line(f"Pending: {listed(status.pending, 4)}. `gpuscale why -A` explains.")
+        screen.line(f"Pending: {listed(status.pending, 4)}")
+        screen.line("To see why, run `gpuscale why -A`.")
     sys.stdout.flush()
 
 
@@ -134,7 +135,7 @@ def _print_nodes(screen: "Screen", nodes: "list[NodeStatus]") -> None:
         return f"{node.physical_gpus} x {model}" if node.physical_gpus else "-"
 
     def offered(node: "NodeStatus") -> str:
-        return "; ".join(node.offered_as).replace("device-plugin", "plugin").replace("none", "not advertised")
+        return "; ".join(node.offered_as).replace("none", "not advertised")
 
     def amounts(node: "NodeStatus") -> list[str]:
         return (
@@ -179,6 +180,8 @@ def _print_nodes(screen: "Screen", nodes: "list[NodeStatus]") -> None:
                 price(node.idle_price_per_hour),
             )
         )
-        parts = (node.phase * (node.phase != "ready"), offered(node), listed(node.holders, 2), " ".join(node.taints))
-        notes.append(" · ".join(filter(None, parts)))
+        holders, taints = listed(node.holders, 2), " ".join(node.taints)
+        phase = node.phase * (node.phase != "ready")
+        parts = (phase, offered(node), holders and f"held by {holders}", taints and f"taint {taints}")
+        notes.append(parts)
     screen.annotated_table(("NODE", "GPUS", ">USED", ">FREE", "FULL", ">IDLE/H"), lines, notes)

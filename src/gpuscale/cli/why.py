@@ -61,26 +61,29 @@ def command(subject: tuple[str, ...], output: str, **flags: Any) -> None:
 
 def show(answers: "Answers") -> None:
     from gpuscale.cli.screen import Screen
+    from gpuscale.diagnosis.answers import sentence
+    from gpuscale.diagnosis.diagnostician import NO_GROUPS
 
     screen = Screen()
     folds: dict[object, list[PodAnswer]] = {}
     for answer in answers.pods:
-        outlook = answer.autoscaling and answer.autoscaling.summary
-        folds.setdefault((answer.pod.partition("/")[0], answer.summary, answer.fix, outlook), []).append(answer)
+        told = answer.summary, *answer.evidence, answer.fix, answer.autoscaling and answer.autoscaling.summary
+        folds.setdefault((answer.pod.partition("/")[0], told), []).append(answer)
     for place, fold in enumerate(folds.values()):
-        first = fold[0]
+        first, outlook = fold[0], fold[0].autoscaling
         if place:
             screen.line()
         names = listed((answer.pod for answer in fold), 2) if first.created else first.pod.rpartition("-uncreated-")[0]
         # Where there is one rejection, the summary has told it already.
-        rejected = [
-            f"{each.summary[0].upper()}{each.summary[1:]}." for each in first.rejected if len(first.rejected) > 1
-        ]
+        rejected = [sentence(each.summary) for each in first.rejected if len(first.rejected) > 1]
         _show_answer(screen, names, first, rejected)
-        if outlook := first.autoscaling:
+        if outlook and outlook.summary not in (NO_GROUPS, first.summary):
             screen.labelled("Autoscaling", outlook.summary)
             for obstacle in [each for each in outlook.groups if each.summary not in outlook.summary][:8]:
                 screen.labelled("", f"{obstacle.group}: {obstacle.summary}")
+    if any(answer.autoscaling and answer.autoscaling.summary == NO_GROUPS for answer in answers.pods):
+        screen.line()
+        screen.line(NO_GROUPS)
     for node in answers.nodes:
         _show_answer(screen, f"node/{node.node}", node, [])
 
@@ -89,7 +92,7 @@ def _show_answer(screen: "Screen", title: str, answer: "PodAnswer | NodeAnswer",
     from gpuscale.cli.screen import styled
 
     calm = answer.cause in ("running", "fits", "node-starting", "pod-starting", "unneeded")
-    screen.line(styled(title, "bold"), "  ", styled(answer.cause, "green" if calm else "yellow"))
+    screen.line(styled(title.replace("\n", " "), "bold"), "  ", styled(answer.cause, "green" if calm else "yellow"))
     screen.line(answer.summary, indent=2)
     for label, lines in (("Evidence", answer.evidence), ("Nodes", nodes)):
         for place, line in enumerate(lines):

@@ -1,5 +1,6 @@
 """The answers of `why`. Their field names, in camel case, are its JSON output."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -59,4 +60,12 @@ class Answers(Entry):
 
 
 def sentence(text: str) -> str:
-    return f"{text[:1].upper()}{text[1:].rstrip('.')}."
+    """On one line. A name at its start, such as gpu-0, keeps its case."""
+    first, space, rest = one_line(text).rstrip(".").partition(" ")
+    is_word = first.rstrip(",:").replace("'", "").isalpha() and first.islower()
+    return f"{first.capitalize() if is_word else first}{space}{rest}."
+
+
+def one_line(text: str) -> str:
+    """Messages and selectors may span lines, which would pass for other parts of an answer."""
+    return re.sub(r" *\n[\n ]*", " ", text).strip(" ")

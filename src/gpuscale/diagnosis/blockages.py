@@ -5,7 +5,7 @@ from dataclasses import replace as altered
 from gpuscale.diagnosis.answers import Finding
 from gpuscale.diagnosis.context import Context
 from gpuscale.diagnosis.device_values import values_of
-from gpuscale.diagnosis.driver_chain import plugin_pod, read_log
+from gpuscale.diagnosis.driver_chain import plugin_pod, read_log, restart_plugin
 from gpuscale.diagnosis.snippets import kubectl_on, with_paste
 from gpuscale.diagnosis.standing import Standing, device_resources, requests_on
 from gpuscale.model.codec import fingerprint
@@ -42,13 +42,14 @@ def _incomplete(kind: PodKind, host: Host, context: Context) -> Finding | None:
     needs = [need for options in requests_on(kind, host, context) for need in options]
     for pool in (view.pool for view in host.views if view.pool.problem):
         if any(pool.layout.verdicts(need).usable & ~pool.ledger.taken for need in needs):
-            return Finding("pool-incomplete", f"the scheduler ignores pool {pool} on {host.name}: {pool.problem}")
+            summary = f"the scheduler ignores pool {pool} on {host.name}: {pool.problem}"
+            return Finding("pool-incomplete", summary, fix=restart_plugin(context.survey.nodes[host.name]))
     return None
 
 
 def _log_fix(host: Host, context: Context, advice: str) -> str:
     plugin = plugin_pod(context.survey.nodes[host.name])
-    return with_paste(advice, read_log(plugin)) if plugin else ""
+    return with_paste(advice, read_log(plugin)) if plugin else f"{advice}."
 
 
 def _unhealthy_resources(kind: PodKind, host: Host, context: Context) -> Finding | None:
@@ -69,7 +70,7 @@ def _unhealthy_resources(kind: PodKind, host: Host, context: Context) -> Finding
         "gpus-unhealthy",
         summary,
         [warning],
-        _log_fix(host, context, "Look for an Xid error, then reboot or replace the node"),
+        _log_fix(host, context, "Look for an Xid error in the plugin's log, then reboot or replace the node"),
     )
 
 
@@ -117,7 +118,7 @@ def _stale_claims(kind: PodKind, host: Host, context: Context) -> Finding | None
         if not dead or isinstance(cluster.filters.check(kind, host), Refusal):
             return None
     held = listed(result.device for claim in dead for result in claim.results)
-    summary = f"{held} on {host.name} is held by claim {listed(claim.key for claim in dead)}, whose pods are gone"
+    summary = f"claim {listed(claim.key for claim in dead)}, whose pods are gone, still holds {held} on {host.name}"
     unblock = '{"metadata":{"finalizers":null}}'
     commands = (
         kubectl_on(c, "patch", "resourceclaim", c.name, "--type=merge", "-p", unblock)

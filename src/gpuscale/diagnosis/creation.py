@@ -44,9 +44,8 @@ def not_created(workload: Workload, missing: int, context: Context) -> Finding |
         if (c := find_condition(each.status.conditions, "ReplicaFailure")) and c.status == "True"
     ]
     said += (event.message for each in makers if (event := context.last_event(each, "FailedCreate")))
-    lead = f"{kind} {workload.name} cannot create " + (
-        "its pods" if isinstance(workload, DaemonSet) else f"{missing} of its {workload.wanted} pods"
-    )
+    which = "its pod" if workload.wanted == 1 else f"{missing} of its {workload.wanted} pods"
+    lead = f"{kind} {workload.name} cannot create {'its pods' if isinstance(workload, DaemonSet) else which}"
     sample = admit(Pod(ObjectMeta(workload.name, workload.namespace), workload.spec.template.spec), snapshot)
     if reason := Quotas(snapshot, snapshot.all(Pod).values()).admit(sample):
         return _quota(workload, f"{lead}: {reason}")._replace(evidence=said[:1])
@@ -58,6 +57,12 @@ def not_created(workload: Workload, missing: int, context: Context) -> Finding |
             else Finding("admission-refused", f"{lead}: {words}")
         )
     return None
+
+
+def unexplained(workload: Workload) -> Finding:
+    kind = type(workload).__name__
+    fix = with_paste("See what its controller says", kubectl_on(workload, "describe", kind.lower(), workload.name))
+    return Finding("unknown", f"{kind} {workload.name} has no pods, and no event or condition says why", fix=fix)
 
 
 def _quota(obj: Namespaced, summary: str) -> Finding:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from gpuscale.diagnosis.answers import Finding
 from gpuscale.diagnosis.context import Context
 from gpuscale.model.dra import Device
-from gpuscale.model.wording import counted, listed, nearest
+from gpuscale.model.wording import listed, nearest
 from gpuscale.scheduling.claims import Need
 from gpuscale.scheduling.layout import Layout
 from gpuscale.scheduling.refusal import Refusal
@@ -38,7 +38,8 @@ def values_of(names: Iterable[str], devices: _Found) -> list[str]:
             shown = "unset" if value is None else f"'{value}'"
             counts[shown] = counts.get(shown, 0) + 1
         if counts:
-            lines.append(f"Their {name} is {listed((f'{value} on {count}' for value, count in counts.items()), 6)}.")
+            tally = (f"{value} on {count}" for value, count in counts.items())
+            lines.append(f"The devices' {name} is {listed(tally, 6)}.")
     return lines
 
 
@@ -52,18 +53,30 @@ def matches_nothing(need: Need, devices: _Found) -> Finding:
         left = passing
     program = compile_expression(culprit)
     evidence = [f"The selector is: {culprit}", *values_of(() if program.failure else program.reading.names, left)]
-    summary = (
-        f"the selector of request {need.name} is false on all {counted(len(devices), 'device')} of class "
-        f"{need.class_name}"
-    )
-    texts = {value for _, device in left for _, value in _fields(device)}
-    for literal in re.findall(r"""(?:==|!=|\(|in \[)\s*['"]([^'"]+)['"]""", culprit):
-        if close := next((text for text in sorted(texts) if literal.lower() in text.lower() and literal != text), None):
-            return Finding("selector-matches-nothing", summary, evidence, f"Write '{close}' in place of '{literal}'.")
-    return Finding("selector-matches-nothing", summary, evidence)
+    every = "the one device" if len(devices) == 1 else f"all {len(devices)} devices"
+    summary = f"the selector of request {need.name} is false on {every} of class {need.class_name}"
+    return Finding("selector-matches-nothing", summary, evidence, _respelling(culprit, left))
+
+
+def _respelling(selector: str, devices: _Found) -> str:
+    """A value that one of its strings was perhaps meant to be. It is offered only if the selector then matches."""
+    holders = {value: each for each in devices for _, value in _fields(each[1]) if re.fullmatch(r"[\w .:/+-]+", value)}
+    for _, literal in re.findall(r"""(['"])(.+?)\1""", selector)[:20]:
+        alike = sorted(text for text in holders if literal.lower() in text.lower())[:20]
+        for text in filter(None, (*alike, nearest(literal, holders, 0.8))):
+            layout, device = holders[text]
+            mended = selector.replace(f"'{literal}'", f"'{text}'").replace(f'"{literal}"', f'"{text}"')
+            if layout.select([mended], device) is True:
+                return f"Write '{text}' in place of '{literal}'."
+    return ""
 
 
 def selector_error(refusal: Refusal, node: str, needs: Iterable[Need], context: Context) -> Finding:
+    if "does not compile" in refusal.subject:
+        summary = re.sub(r" fails on device \S+: it does not compile", " does not compile", refusal.subject)
+        return Finding(
+            "selector-error", summary, fix="Correct the expression. `gpuscale lint` checks it before it is applied."
+        )
     evidence = ["One failure ends the scheduler's whole attempt, even if the pod would fit on another node."]
     fix = ""
     if missing := re.search(r"no such key: (\S+)", refusal.subject):

@@ -4,10 +4,10 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from gpuscale.diagnosis.answers import Finding, NodeAnswer, Outlook, PodAnswer, sentence
+from gpuscale.diagnosis.answers import Finding, NodeAnswer, Outlook, PodAnswer, one_line, sentence
 from gpuscale.diagnosis.causes import WAITING, WHY
 from gpuscale.diagnosis.context import Context
-from gpuscale.diagnosis.creation import held, not_created
+from gpuscale.diagnosis.creation import held, not_created, unexplained
 from gpuscale.diagnosis.device_values import selector_error
 from gpuscale.diagnosis.nodes import explain_node
 from gpuscale.diagnosis.placement import placement_finding
@@ -25,6 +25,8 @@ from gpuscale.planning.state import State
 from gpuscale.planning.survey import Survey
 from gpuscale.scheduling.pod_kinds import PodKind
 from gpuscale.scheduling.refusal import UNKNOWN
+
+NO_GROUPS = "No NodeGroup is known. To see whether a node would come, pass the output of `gpuscale discover` with -f."
 
 
 class Diagnostician:
@@ -52,9 +54,9 @@ class Diagnostician:
     def explain_node(self, name: str) -> NodeAnswer:
         return explain_node(self.survey.nodes[name], self._verdicts.get(name), self._context)
 
-    def explain_missing(self, workload: Workload, missing: int) -> list[PodAnswer]:
-        """For the pods that a workload wants and does not have."""
-        finding = not_created(workload, missing, self._context)
+    def explain_missing(self, workload: Workload, missing: int, *, insist: bool = False) -> list[PodAnswer]:
+        """For the pods that a workload wants and does not have. `insist` answers even where nothing says why."""
+        finding = not_created(workload, missing, self._context) or (unexplained(workload) if insist else None)
         names = (f"{workload.key}-uncreated-{i}" for i in range(min(missing, 10_000)))
         return [replace(_answer(name, finding), created=False) for name in names] if finding else []
 
@@ -72,7 +74,7 @@ class Diagnostician:
             said,
             pod.status.nominated_node_name and pod.key,
         )
-        key = kind, particular, hold and hold.summary, outlook and outlook.summary
+        key = kind, particular, hold and (hold.summary, hold.fix), outlook and outlook.summary
         if key not in self._answers:
             self._answers[key] = self._diagnose(pod, kind, hold, fate, outlook, said)
         return replace(self._answers[key], pod=pod.key)
@@ -139,13 +141,10 @@ class Diagnostician:
         if isinstance(fate, ScaleUp):
             price = self.survey.groups[fate.group].group.spec.price_per_hour
             cost = "" if price is None else f" at ${price:,.2f}/h" + " each" * (fate.add > 1)
-            return Outlook(
-                f"Group {fate.group} grows by {counted(fate.add, 'node')}{cost}, and it gets a place.",
-                fate.group,
-                price,
-            )
+            summary = f"`gpuscale run` adds {counted(fate.add, 'node')} to group {fate.group}{cost}, with room for it."
+            return Outlook(summary, fate.group, price)
         if fate and not self.survey.groups:
-            return Outlook("No NodeGroup is known. Give them with -f; `gpuscale discover` prints them.")
+            return Outlook(NO_GROUPS)
         if fate:
             lead = "" if fate.cause == "node-starting" else "no node is added: "
             return Outlook(sentence(lead + fate.summary), groups=fate.groups)
@@ -153,6 +152,5 @@ class Diagnostician:
 
 
 def _answer(key: str, finding: Finding) -> PodAnswer:
-    return PodAnswer(
-        key, finding.cause, sentence(finding.summary), list(finding.evidence), finding.fix or WHY[finding.cause].fix
-    )
+    evidence = list(map(one_line, finding.evidence))
+    return PodAnswer(key, finding.cause, sentence(finding.summary), evidence, finding.fix or WHY[finding.cause].fix)

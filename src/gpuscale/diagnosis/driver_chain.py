@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from gpuscale.diagnosis.context import Context
-from gpuscale.diagnosis.snippets import kubectl, kubectl_on, toleration_for, with_paste
+from gpuscale.diagnosis.snippets import kubectl, kubectl_on, tolerations_for, with_paste
 from gpuscale.hardware.accelerators import driver_vendor, resource_vendor
 from gpuscale.hardware.daemons import daemon_key, daemon_pod
 from gpuscale.model.pods import ContainerStatus, Pod
+from gpuscale.model.reports import Event
+from gpuscale.model.wording import counted
 from gpuscale.model.workloads import DaemonSet
 from gpuscale.planning.lifecycle import NodeFacts
 from gpuscale.scheduling.node_rules import NodeRules
@@ -23,6 +25,9 @@ _LINKS = {
         r"(nvidia|gpu|amd|intel|habana).*(device-plugin|gpu-plugin|dra.*kubelet-plugin)|dra-driver|gpu-plugin"
     ),
 }
+NO_RUNTIME = re.compile(
+    r"no runtime for|RuntimeHandler .* not supported|runtime handler|RuntimeClass .* not found", re.I
+)
 _DEPLOY = "nvidia.com/gpu.deploy."
 _VALIDATIONS = {
     "driver-validation": "the driver is not loaded",
@@ -44,6 +49,26 @@ def plugin_pod(facts: NodeFacts) -> Pod | None:
 def read_log(pod: Pod, container: ContainerStatus | None = None) -> str:
     chosen = ("-c", container.name) if container else ("--all-containers",)
     return kubectl_on(pod, "logs", pod.name, *chosen, *["--previous"] * bool(container and container.restart_count))
+
+
+def restart_plugin(facts: NodeFacts) -> str:
+    plugin = plugin_pod(facts)
+    return with_paste("Restart the DRA driver", kubectl_on(plugin, "delete", "pod", plugin.name)) if plugin else ""
+
+
+def setup_failure(pod: Pod, context: Context, *reasons: str) -> Event | None:
+    """Such events outlive the fault, so they count only until a container has run."""
+    containers = (*pod.status.init_container_statuses, *pod.status.container_statuses)
+    has_run = any(each.state.running is not None or each.state.terminated or each.restart_count for each in containers)
+    return None if has_run else context.last_event(pod, *reasons)
+
+
+def image_of(pod: Pod, container: ContainerStatus) -> str:
+    return next((c.image for c in (*pod.spec.init_containers, *pod.spec.containers) if c.name == container.name), "")
+
+
+def describe(pod: Pod) -> str:
+    return with_paste("See its events", kubectl_on(pod, "describe", "pod", pod.name))
 
 
 def first_break(facts: NodeFacts, context: Context) -> Break:
@@ -113,7 +138,8 @@ def _link_breaks(link: str, facts: NodeFacts, context: Context) -> Iterator[Brea
         which = f"DaemonSet {daemon_set.key}, which runs {link},"
         unselected = next((refusal for refusal in refusals if refusal.cause == "node-selector"), None)
         if refusals and refusals[0].taint and not unselected:
-            fix = with_paste("Add this to that DaemonSet's pod spec", toleration_for(refusals[0].taint))
+            tolerations = tolerations_for(facts.host.taints, daemon_pod(daemon_set, context.snapshot).spec.tolerations)
+            fix = with_paste("Add this to that DaemonSet's pod spec", tolerations)
             yield Break(f"{which} does not tolerate the node's taint {refusals[0].taint}", fix)
         elif unselected and link == _PLUGIN:
             fix = "Install Node Feature Discovery, or give the node the label that the DaemonSet selects."
@@ -129,12 +155,13 @@ def _pod_break(link: str, pod: Pod, facts: NodeFacts, context: Context) -> Break
     )
     container = next(unfinished, None) or next((each for each in status.container_statuses if not each.ready), None)
     lead, waiting = f"pod {pod.key}, which runs {link},", container.state.waiting if container else None
-    if event := context.last_event(pod, "FailedCreatePodSandBox"):
-        return Break(f"{lead} cannot start: {event.message}", "Set up the container toolkit, and restart containerd.")
-    if container and waiting and waiting.reason in ("ImagePullBackOff", "ErrImagePull"):
-        image = next(
-            (c.image for c in (*pod.spec.init_containers, *pod.spec.containers) if c.name == container.name), ""
+    if event := setup_failure(pod, context, "FailedCreatePodSandBox"):
+        toolkit = "Set up the container toolkit, and restart containerd."
+        return Break(
+            f"{lead} cannot start: {event.message}", toolkit if NO_RUNTIME.search(event.message) else describe(pod)
         )
+    if container and waiting and waiting.reason in ("ImagePullBackOff", "ErrImagePull"):
+        image = image_of(pod, container)
         if link == "the driver":
             fix = (
                 "The GPU Operator adds the OS to the image's tag. Use an OS that has an image, or install the "
@@ -148,7 +175,9 @@ def _pod_break(link: str, pod: Pod, facts: NodeFacts, context: Context) -> Break
         )
     if container and container.restart_count:
         kernel = f" on kernel {info.kernel_version}" if link == "the driver" and info.kernel_version else ""
-        what = f"{lead} keeps failing{kernel}: {container.name} has restarted {container.restart_count} times"
+        what = (
+            f"{lead} keeps failing{kernel}: {container.name} has restarted {counted(container.restart_count, 'time')}"
+        )
         return Break(what, _only_the_log(pod, container))
     return Break(
         f"{lead} is not ready" + (f", at {container.name}" if container else ""), _only_the_log(pod, container)
@@ -171,10 +200,7 @@ def _last_break(facts: NodeFacts, context: Context) -> Break:
             )
     for pool in (view.pool for view in host.views if view.pool.node_name and driver_vendor(view.pool.key[0])):
         problem = pool.problem or "there are no devices, as when the driver starts before the GPU driver is installed"
-        restart = (
-            with_paste("Restart the DRA driver", kubectl_on(plugin, "delete", "pod", plugin.name)) if plugin else fix
-        )
-        return Break(f"in its pool {pool}, {problem}", restart)
+        return Break(f"in its pool {pool}, {problem}", restart_plugin(facts) or fix)
     if plugin:
         runtime = (
             ""
@@ -186,5 +212,5 @@ def _last_break(facts: NodeFacts, context: Context) -> Break:
     if any(_link_of(each.name) == _PLUGIN for each in context.snapshot.all(DaemonSet).values()):
         return Break("no pod of the device plugin or DRA driver is on it", fix)
     return Break(
-        "no device plugin or DRA driver is to be seen", "Install the vendor's device plugin, DRA driver or operator."
+        "no device plugin or DRA driver was found", "Install the vendor's device plugin, DRA driver or operator."
     )

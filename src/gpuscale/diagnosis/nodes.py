@@ -31,7 +31,7 @@ def explain_node(facts: NodeFacts, verdict: Kept | Removal | None, context: Cont
         if verdict.cause in ("no-controller", "running-job", "system-pod"):
             pods = [pod for pod, keep in protected if keep.cause == verdict.cause][:10]
             commands = (kubectl_on(pod, "annotate", "pod", pod.name, f"{SAFE_TO_EVICT}=true") for pod in pods)
-            fix = with_paste("The node goes when they end. If their work may be lost", "\n".join(commands))
+            fix = with_paste("Wait for such pods to end or, if their work may be lost, run", "\n".join(commands))
         return NodeAnswer(
             name, verdict.cause, sentence(f"it stays: {verdict.summary}"), evidence, fix or KEPT[verdict.cause].fix
         )

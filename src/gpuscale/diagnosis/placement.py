@@ -6,8 +6,9 @@ from gpuscale.diagnosis.blockages import is_about_devices, removable_cause
 from gpuscale.diagnosis.context import Context
 from gpuscale.diagnosis.rollouts import rollout_deadlock
 from gpuscale.diagnosis.shortage import in_use
-from gpuscale.diagnosis.snippets import kubectl, toleration_for, with_paste, yaml_text
-from gpuscale.diagnosis.standing import Standing, requests_on
+from gpuscale.diagnosis.snippets import kubectl, tolerations_for, with_paste, yaml_text
+from gpuscale.diagnosis.standing import Standing, in_words, requests_on
+from gpuscale.hardware.learning import is_startup_taint
 from gpuscale.model.pods import Pod
 from gpuscale.model.quantity import scheduler_units, show_amount
 from gpuscale.model.wording import listed, nearest
@@ -17,13 +18,21 @@ from gpuscale.scheduling.pod_kinds import PodKind
 from gpuscale.scheduling.pools import Pool
 from gpuscale.scheduling.refusal import CLAIMS, INSUFFICIENT, UNKNOWN, Refusal
 
+_STATE_TAINTS = (
+    "node.kubernetes.io/",
+    "gpuscale.dev/",
+    "node.cloudprovider.kubernetes.io/",
+    "cloud.google.com/impending-node-termination",
+    "karpenter.sh/disrupted",
+    "ToBeDeletedByClusterAutoscaler",
+)
 _STAGES = ("node-selector", "cordoned", "untolerated-taint", "volume-zone", "host-port", INSUFFICIENT)
 
 
 def placement_finding(pod: Pod, kind: PodKind, found: list[Standing], context: Context) -> Finding:
     suited = [each for each in found if each.has_devices and each.selected]
     if not suited:
-        finding = supply.hidden_gpus(kind, found, context) or supply.empty_group(kind, context)
+        finding = supply.hidden_gpus(kind, found, context) or supply.empty_group(kind, found, context)
         finding = finding or supply.other_name(kind, found, context)
         suited = [each for each in found if each.has_devices]
         if finding is None and not suited:
@@ -46,7 +55,7 @@ def placement_finding(pod: Pod, kind: PodKind, found: list[Standing], context: C
     if finding := removable_cause(kind, open_to_it, context) or rollout_deadlock(pod, kind, open_to_it, context):
         return finding
     if too_small[closest.host]:
-        finding = supply.hidden_gpus(kind, found, context) or supply.empty_group(kind, context)
+        finding = supply.hidden_gpus(kind, found, context) or supply.empty_group(kind, found, context)
         largest = max(suited, key=lambda each: [each.host.allocatable.get(name, 0) for name in reversed(kind.requests)])
         return finding or Finding("larger-than-any-node", f"no node could ever hold it: {too_small[largest.host]}")
     short = next((refusal for refusal in closest.refusals if is_about_devices(refusal, kind)), None)
@@ -90,41 +99,48 @@ def _too_small(kind: PodKind, host: Host, context: Context, known: dict[object, 
         matches = [sum((v.pool.layout.verdicts(n).sized & v.visible).bit_count() for v in idle) for n in needs]
         wants = (f"{n.name} needs {n.count or 'all'} and {m} match" for n, m in zip(needs, matches, strict=True))
         never = isinstance(answer, Refusal) and answer.cause == CLAIMS and not tainted
-        known[key] = (
-            f"its claims cannot be met even on an idle {host.name}, where request {listed(wants)}" if never else ""
-        )
+        known[key] = f"its claims cannot be met on {host.name} even when idle: request {listed(wants)}" if never else ""
     return known.get(key, "")
 
 
 def _rule_finding(pod: Pod, closest: Standing, found: list[Standing]) -> Finding:
     host, (first, *others) = closest.host, closest.refusals
-    evidence = [f"There, also, {other}." for other in others]
+    evidence = [f"Also there, {in_words(other, host)}." for other in others]
     fix = ""
-    if first.taint and first.taint.key.startswith("node.kubernetes.io/"):
-        fix = with_paste("The taint reports a fault of the node. To see it", kubectl("describe", "node", host.name))
+    if first.taint and (first.taint.key.startswith(_STATE_TAINTS) or is_startup_taint(first.taint, ())):
+        advice = "Do not tolerate it: it marks a node that is starting, failing or being removed. To see which"
+        fix = with_paste(advice, kubectl("describe", "node", host.name))
     elif first.taint:
-        fix = with_paste("If the pod belongs there, add this to its spec", toleration_for(first.taint))
+        lasting = (taint for taint in host.taints if not taint.key.startswith(_STATE_TAINTS))
+        fix = with_paste(
+            "If the pod belongs there, add this to its spec", tolerations_for(lasting, pod.spec.tolerations)
+        )
     elif first.cause == "cordoned":
         fix = with_paste("If its maintenance is over", kubectl("uncordon", host.name))
     elif first.cause == "node-selector":
-        lines, fix = _labels_on_offer(pod, [each.host for each in found if each.has_devices])
+        lines, fix = _labels_on_offer(pod, host, [each.host for each in found if each.has_devices])
         evidence = lines + evidence
     elif first.cause == INSUFFICIENT and first.have > 0 and first.subject in ("cpu", "memory"):
-        amount = f"{first.have}m" if first.subject == "cpu" else f"{first.have >> 20}Mi"
-        fix = with_paste(
-            "Add a node, or if it can do with less", f"resources:\n  requests: {{{first.subject}: {amount}}}"
+        short = (
+            r for r in closest.refusals if r.cause == INSUFFICIENT and r.subject in ("cpu", "memory") and r.have > 0
         )
+        amounts = ", ".join(f"cpu: {r.have}m" if r.subject == "cpu" else f"memory: {r.have >> 20}Mi" for r in short)
+        advice = "Add a node, or if it can do with less, cut its total requests to"
+        fix = with_paste(advice, f"resources:\n  requests: {{{amounts}}}")
     lead = f"on node {host.name}" if first.cause == UNKNOWN else f"on the closest node, {host.name},"
-    return Finding(
-        first.cause, f"{lead} {first}" + (", which that node lacks" * (first.cause == "node-selector")), evidence, fix
+    summary = (
+        f"the closest node, {host.name}, is cordoned"
+        if first.cause == "cordoned"
+        else f"{lead} {in_words(first, host)}"
     )
+    return Finding(first.cause, summary, evidence, fix)
 
 
-def _labels_on_offer(pod: Pod, hosts: list[Host]) -> tuple[list[str], str]:
+def _labels_on_offer(pod: Pod, closest: Host, hosts: list[Host]) -> tuple[list[str], str]:
     required = pod.spec.required_nodes
     keys = [r.key for term in required.node_selector_terms for r in term.match_expressions] if required else []
     selector = pod.spec.node_selector or {}
-    lines, fix = [], ""
+    lines = []
     for key in dict.fromkeys((*selector, *keys)):
         values = sorted({host.labels[key] for host in hosts if key in host.labels})
         if values:
@@ -132,9 +148,11 @@ def _labels_on_offer(pod: Pod, hosts: list[Host]) -> tuple[list[str], str]:
         else:
             close = nearest(key, {name for host in hosts for name in host.labels}, 0.8)
             lines.append(f"No node has the label {key}" + (f"; the nearest is {close}." if close else "."))
-        if key in selector and values and selector[key] not in values and not fix:
-            value = nearest(selector[key], values, 0) or values[0]
-            fix = with_paste(
-                "Select a value that nodes have", f"nodeSelector: {{{yaml_text(key)}: {yaml_text(value)}}}"
-            )
-    return lines, fix
+    # The whole selector comes from one node, so that the paste selects something. The likeliest typo wins.
+    able = [host for host in hosts if selector.keys() <= host.labels.keys()]
+    if not able or all(closest.labels.get(key) == value for key, value in selector.items()):
+        return lines, ""
+    offered = {" ".join(host.labels[key] for key in selector): host for host in reversed(able)}
+    like = offered[nearest(" ".join(selector.values()), offered, 0) or next(iter(offered))]
+    pairs = "".join(f"\n  {yaml_text(key)}: {yaml_text(like.labels[key])}" for key in selector)
+    return lines, with_paste(f"Select what node {like.name} has, if that will do", f"nodeSelector:{pairs}")

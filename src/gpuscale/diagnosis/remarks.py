@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from gpuscale.diagnosis.answers import Finding
 from gpuscale.diagnosis.context import Context
-from gpuscale.diagnosis.snippets import with_paste, yaml_text
+from gpuscale.diagnosis.snippets import kubectl_on, with_paste, yaml_text
 from gpuscale.hardware.accelerators import resource_vendor
 from gpuscale.model.dra import DeviceClass, ResourceClaim, ResourceClaimTemplate
 from gpuscale.model.meta import Object
@@ -21,13 +21,20 @@ _MISSING: dict[str, tuple[type[Object], str]] = {
 
 
 def missing_object(pod: Pod, refusal: Refusal, context: Context) -> Finding:
+    if refusal.cause == "stale-claim":
+        fix = with_paste(
+            "Make the claim again once it has gone. To see what still uses it",
+            kubectl_on(pod, "describe", "resourceclaims"),
+        )
+        return Finding(refusal.cause, str(refusal), fix=fix)
     if refusal.cause not in _MISSING:
         return Finding(refusal.cause, str(refusal))
     struct, field = _MISSING[refusal.cause]
     wanted = refusal.subject.split()[1]
     every = context.snapshot.all(struct).values()
     here = sorted(each.name for each in every if struct is DeviceClass or each.namespace == pod.namespace)
-    evidence = [f"These exist: {listed(here, 8)}." if here else "None exists."]
+    where = "The cluster" if struct is DeviceClass else f"Namespace {pod.namespace}"
+    evidence = [f"{where} has {listed(here, 8) or f'no {struct.__name__}'}."]
     evidence += [f"One of that name is in namespace {each.namespace}." for each in every if each.name == wanted][:1]
     fix = ""
     if wanted in ("gpu.nvidia.com", "mig.nvidia.com") and "gpu.nvidia.com" not in here:

@@ -8,7 +8,7 @@ from gpuscale.diagnosis.context import Context
 from gpuscale.diagnosis.standing import Standing, requests_on
 from gpuscale.hardware.full_devices import counter_families
 from gpuscale.model.quantity import show_nano
-from gpuscale.model.wording import listed
+from gpuscale.model.wording import counted, listed
 from gpuscale.scheduling.claims import Need, ResolvedClaim
 from gpuscale.scheduling.footprint import footprint_of
 from gpuscale.scheduling.host import Host
@@ -25,13 +25,17 @@ def in_use(kind: PodKind, refusal: Refusal, nearby: list[Standing], context: Con
         frees = [max(host.free.get(name, 0), 0) for host in hosts]
         total = sum(host.allocatable.get(name, 0) for host in hosts)
         holders = [pod.key for host in hosts for pod in host.pods if name in footprint_of(pod).requests]
-        evidence = [f"They are held by {listed(holders)}."] * bool(holders)
+        evidence = [f"Those in use are held by {listed(holders)}."] * bool(holders)
         if sum(frees) >= wanted > max(frees):
             summary = (
                 f"it needs {wanted} {name} on one node; {sum(frees)} are free, but at most {max(frees)} on any one"
             )
             return Finding("gpus-fragmented", summary, evidence)
-        return Finding("gpus-exhausted", f"it needs {wanted} {name}, and {sum(frees)} of {total} are free", evidence)
+        return Finding(
+            "gpus-exhausted",
+            f"it needs {wanted} {name}, and {sum(frees)} of {total} {'is' if sum(frees) == 1 else 'are'} free",
+            evidence,
+        )
     return _claims_in_use(kind, hosts, context)
 
 
@@ -50,17 +54,20 @@ def _claims_in_use(kind: PodKind, hosts: list[Host], context: Context) -> Findin
     }
     evidence = [
         *list(_obstacles(need, views))[:2],
-        *[f"They are held by claim {listed(sorted(holders))}."] * bool(holders),
+        *[f"Devices in use are held by claim {listed(sorted(holders))}."] * bool(holders),
     ]
     total = sum((view.pool.layout.verdicts(need).selected & view.visible).bit_count() for view in views)
     free = sum(1 for view in views for place in places(free_places(need, view)) if not _obstacle(need, view, place))
     if options is None:
         names = listed(each[0].name for each in requests)
         return Finding("gpus-fragmented", f"requests {names} can each be met, but not together on one node", evidence)
-    asked = f"request {need.name} needs {'all' if need.count is None else need.count} of class {need.class_name}"
+    amount = "all devices" if need.count is None else counted(need.count, "device")
+    asked = f"request {need.name} needs {amount} of class {need.class_name}"
     if need.count and (free >= need.count > 1 or _enough_counters(need, views)):
-        return Finding("gpus-fragmented", f"{asked}; there is room for it in all, but not on one node or GPU", evidence)
-    return Finding("gpus-exhausted", f"{asked}, and {free} of the {total} that match can be had", evidence)
+        return Finding("gpus-fragmented", f"{asked}; enough is free in total, but not on one node or GPU", evidence)
+    return Finding(
+        "gpus-exhausted", f"{asked}, and {free} of {total} matching {'is' if free == 1 else 'are'} free", evidence
+    )
 
 
 def _obstacles(need: Need, views: list[View]) -> Iterator[str]:

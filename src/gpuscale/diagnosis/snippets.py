@@ -3,8 +3,10 @@
 import json
 import re
 import shlex
+from collections.abc import Iterable
 
-from gpuscale.model.meta import Namespaced, Taint
+from gpuscale.diagnosis.answers import one_line
+from gpuscale.model.meta import Namespaced, Taint, Toleration, first_untolerated
 
 
 def kubectl(*words: str) -> str:
@@ -28,11 +30,15 @@ def yaml_text(text: str) -> str:
     return text if plain else json.dumps(text)
 
 
-def toleration_for(taint: Taint) -> str:
-    match = f"operator: Equal, value: {yaml_text(taint.value)}" if taint.value else "operator: Exists"
-    return f"tolerations:\n- {{key: {yaml_text(taint.key)}, {match}, effect: {yaml_text(taint.effect)}}}"
+def tolerations_for(taints: Iterable[Taint], tolerations: tuple[Toleration, ...]) -> str:
+    """For every taint still in the way, so that one paste is enough."""
+    lines = ["tolerations:"]
+    for taint in (each for each in taints if first_untolerated([each], tolerations)):
+        match = f"value: {yaml_text(taint.value)}" if taint.value else "operator: Exists"
+        lines.append(f"- {{key: {yaml_text(taint.key)}, {match}, effect: {yaml_text(taint.effect)}}}")
+    return "\n".join(lines)
 
 
 def with_paste(advice: str, paste: str) -> str:
     """The first line is prose. What follows is to be pasted as it stands."""
-    return f"{advice}:\n{paste}"
+    return f"{one_line(advice)}:\n{paste}"

@@ -11,7 +11,7 @@ from gpuscale.model.wording import counted
 from gpuscale.scheduling.claims import Need
 from gpuscale.scheduling.host import Host
 from gpuscale.scheduling.pod_kinds import PodKind
-from gpuscale.scheduling.refusal import Refusal
+from gpuscale.scheduling.refusal import INSUFFICIENT, Refusal
 
 
 class Standing(NamedTuple):
@@ -67,6 +67,15 @@ def fatal_refusal(found: list[Standing]) -> Standing | None:
     return next((each for each in found if each.refusals and each.refusals[0].fatal), None)
 
 
+def in_words(refusal: Refusal, host: Host) -> str:
+    """To follow the node's name. A node that lacks a resource altogether must not sound merely full."""
+    if refusal.cause == INSUFFICIENT and "/" in refusal.subject and not host.allocatable.get(refusal.subject):
+        return f"no {refusal.subject} is advertised"
+    if refusal.cause == "node-selector":
+        return f"the labels do not match its selector {refusal.subject}"
+    return str(refusal)
+
+
 def rejections(found: list[Standing]) -> list[Rejection]:
     """Each node under the first filter that turns it down."""
     by_cause: dict[str, list[Standing]] = {}
@@ -77,6 +86,6 @@ def rejections(found: list[Standing]) -> list[Rejection]:
     for cause, members in by_cause.items():
         example = max(members, key=lambda each: (each.has_devices, each.refusals[0].have))
         others = f" (and {counted(len(members) - 1, 'other node')})" if len(members) > 1 else ""
-        summary = f"on {example.host.name}{others}, {example.refusals[0]}"
+        summary = f"on {example.host.name}{others}, {in_words(example.refusals[0], example.host)}"
         result.append(Rejection(cause, summary, [each.host.name for each in members]))
     return result

@@ -4,7 +4,7 @@ import re
 
 from gpuscale.diagnosis.answers import Finding
 from gpuscale.diagnosis.context import Context
-from gpuscale.diagnosis.driver_chain import plugin_pod, read_log
+from gpuscale.diagnosis.driver_chain import NO_RUNTIME, describe, image_of, plugin_pod, read_log, setup_failure
 from gpuscale.diagnosis.snippets import kubectl, kubectl_on, with_paste
 from gpuscale.hardware.accelerators import is_accelerator
 from gpuscale.model.meta import find_condition
@@ -14,9 +14,6 @@ from gpuscale.planning.lifecycle import NodeFacts
 from gpuscale.scheduling.footprint import footprint_of
 
 _REJECTED = re.compile(r"UnexpectedAdmissionError|TopologyAffinityError|SMTAlignmentError|OutOf.+|Node(Affinity|Ports)")
-_NO_RUNTIME = re.compile(
-    r"no runtime for|RuntimeHandler .* not supported|runtime handler|RuntimeClass .* not found", re.I
-)
 
 
 def startup_finding(pod: Pod, context: Context) -> Finding:
@@ -37,24 +34,20 @@ def startup_finding(pod: Pod, context: Context) -> Finding:
         return Finding(
             "running", f"it is running on {node}, but is not ready", fix=with_paste("Read its log", read_log(pod))
         )
-    if event := context.last_event(pod, "FailedPrepareDynamicResources", "FailedCreatePodSandBox"):
+    if event := setup_failure(pod, context, "FailedPrepareDynamicResources", "FailedCreatePodSandBox"):
         if event.reason == "FailedPrepareDynamicResources":
             return _unprepared(pod, event.message, facts)
-        if _NO_RUNTIME.search(event.message):
+        if NO_RUNTIME.search(event.message):
             return _no_runtime(pod, event.message)
-        return Finding(
-            "container-failing", f"its sandbox cannot be made on {node}: {event.message}", fix=_describe(pod)
-        )
-    return Finding("pod-starting", f"it has node {node} and is starting")
-
-
-def _describe(pod: Pod) -> str:
-    return with_paste("See its events", kubectl_on(pod, "describe", "pod", pod.name))
+        return Finding("container-failing", f"its sandbox cannot be made on {node}: {event.message}", fix=describe(pod))
+    return Finding("pod-starting", f"it is starting on node {node}")
 
 
 def _no_runtime(pod: Pod, message: str) -> Finding:
     wanted = (
-        f"the handler of RuntimeClass {pod.spec.runtime_class_name}" if pod.spec.runtime_class_name else "its runtime"
+        f"the handler of RuntimeClass {pod.spec.runtime_class_name}"
+        if pod.spec.runtime_class_name
+        else "the handler that the pod needs"
     )
     fix = with_paste(
         "On the node, set up the runtime",
@@ -136,7 +129,7 @@ def _container_finding(pod: Pod, container: ContainerStatus, facts: NodeFacts | 
             said,
             "Use an image built for an older CUDA, or upgrade the driver.",
         )
-    if _NO_RUNTIME.search(message):
+    if NO_RUNTIME.search(message):
         return _no_runtime(pod, message)
     if "CDI" in message:
         return _unprepared(pod, message, facts)._replace(summary=f"the CDI files for its devices are missing on {node}")
@@ -149,13 +142,19 @@ def _container_finding(pod: Pod, container: ContainerStatus, facts: NodeFacts | 
                 said,
                 "Give the group's nodes a larger disk.",
             )
-        return Finding("image-pull-failed", f"the image of container {container.name} cannot be pulled", said)
+        image = " ".join(filter(None, ("image", image_of(pod, container))))
+        return Finding("image-pull-failed", f"the {image} of container {container.name} cannot be pulled", said)
     if (ended and ended.exit_code) or (waiting and waiting.reason.endswith(("Error", "BackOff"))):
         how = (
             f"ended with {ended.reason or 'an error'} (exit {ended.exit_code})"
             if ended
             else f"is in {waiting and waiting.reason}"
         )
-        fix = with_paste("Read its log", read_log(pod, container)) if ended else _describe(pod)
+        fix = with_paste("Read its log", read_log(pod, container)) if ended else describe(pod)
+        if ended and ended.reason == "OOMKilled":
+            fix = with_paste(
+                "It ran out of host memory, not GPU memory. Raise its memory limit, or read its log",
+                read_log(pod, container),
+            )
         return Finding("container-failing", f"container {container.name} {how} on {node}", said, fix)
     return None

@@ -48,12 +48,15 @@ class Inquiry:
                 raise InputError(f"there is no node {name}{_hint(name, self._snapshot.all(Node))}")
             return Answers(nodes=[self._diagnostician.explain_node(name)])
         if kind not in ("", "pod") and subject not in self._snapshot.all(Pod):
-            return self._workload(kind, name, namespace)
+            owned = any((kind, name) in self._owners(pod) for pod in self._pods(namespace))
+            if kind in _WORKLOADS or owned or not self._pods(word):
+                return self._workload(kind, name, namespace)
         namespace = namespace if kind in ("", "pod") else word
         pods = [pod for pod in self._snapshot.all(Pod).values() if pod.name == name]
         if chosen := [pod for pod in pods if namespace in (None, pod.namespace)]:
             return Answers([self._diagnostician.explain_pod(pod) for pod in chosen])
         hint = f"; try -n {pods[0].namespace}" if pods else _hint(name, (pod.name for pod in self._pods(namespace)))
+        hint = f"; try node/{name}" if name in self._snapshot.all(Node) else hint
         for word, struct in _WORKLOADS.items():
             hint = f"; try {word}/{name}" if f"{namespace}/{name}" in self._snapshot.all(struct) else hint
         raise InputError(f"there is no pod {name} in {_where(namespace)}{hint}")
@@ -95,7 +98,7 @@ class Inquiry:
         answers = [self._diagnostician.explain_pod(pod) for pod in pods if pod.pending or pod.spec.node_name]
         for workload in workloads:
             missing = workload.wanted - sum(not pod.finished and pod.namespace == workload.namespace for pod in pods)
-            answers += self._diagnostician.explain_missing(workload, missing) if missing > 0 else ()
+            answers += self._diagnostician.explain_missing(workload, missing, insist=not pods) if missing > 0 else ()
         troubled = [answer for answer in answers if answer.cause != "running"]
         return Answers(sorted(troubled or answers, key=lambda answer: answer.pod))
 

@@ -12,7 +12,7 @@ from gpuscale.diagnosis.standing import Standing, device_resources
 from gpuscale.hardware.accelerators import driver_vendor, resource_vendor
 from gpuscale.model.duration import show_duration
 from gpuscale.model.reports import GKE_DRA_LABEL, GkeNodePool
-from gpuscale.model.wording import counted, listed
+from gpuscale.model.wording import counted, listed, nearest
 from gpuscale.planning.fit import Fit
 from gpuscale.planning.lifecycle import NodeFacts
 from gpuscale.scheduling.pod_kinds import PodKind
@@ -64,7 +64,7 @@ def _hardware(facts: NodeFacts) -> str:
     return f"node {facts.host.name} has GPU hardware" + (f" ({models})" if models else "")
 
 
-def empty_group(kind: PodKind, context: Context) -> Finding | None:
+def empty_group(kind: PodKind, found: list[Standing], context: Context) -> Finding | None:
     fitting = [
         view
         for view in context.survey.groups.values()
@@ -76,9 +76,15 @@ def empty_group(kind: PodKind, context: Context) -> Finding | None:
     if not fitting:
         return None
     names = listed(view.name for view in fitting)
-    wants = "offers its devices" if kind.claims or device_resources(kind) else "suits it"
+    if any(each.has_devices and each.selected for each in found):
+        wants = "is large enough"
+    elif any(each.has_devices for each in found) or not (kind.claims or device_resources(kind)):
+        wants = "suits it"
+    else:
+        wants = f"offers {'the devices that it claims' if kind.claims else listed(device_resources(kind))}"
+    would = "would be" if wants.startswith("is ") else "would"
     return Finding(
-        "group-at-zero", f"no node {wants}; a node of the empty group {names} would", *_on_gke(kind, context)
+        "group-at-zero", f"no node {wants}; a node of the empty group {names} {would}", *_on_gke(kind, context)
     )
 
 
@@ -99,12 +105,11 @@ def other_name(kind: PodKind, found: list[Standing], context: Context) -> Findin
                 f"If {kind.sample.spec.scheduler_name} hands out {asked} itself, only its log can tell more."
             )
         if offered:
-            best = max(
-                sorted(offered), key=lambda name: (name.partition("/")[0] == asked.partition("/")[0], offered[name])
-            )
+            enough = {n for n in offered if any(f.host.allocatable.get(n, 0) >= kind.requests[asked] for f in selected)}
+            best = nearest(asked, sorted(enough or offered), 0) or min(offered)
             amounts = listed(f"{amount} {name}" for name, amount in sorted(offered.items()))
             fix = with_paste(
-                "Ask for the advertised name", f"resources:\n  limits: {{{yaml_text(best)}: {kind.requests[asked]}}}"
+                f"In place of {asked}, ask for", f"resources:\n  limits: {{{yaml_text(best)}: {kind.requests[asked]}}}"
             )
             return Finding(
                 "wrong-resource-name", f"it asks for {asked}, but the nodes advertise {amounts}", evidence, fix
@@ -133,7 +138,7 @@ def nothing_offers(kind: PodKind, found: list[Standing], context: Context) -> Fi
     if kind.claims:
         drivers = sorted({pool.key[0] for pool in pools if pool.layout.devices})
         evidence.insert(
-            0, f"Only {listed(drivers)} publish devices." if drivers else "No ResourceSlice has any devices."
+            0, f"Devices are published only by {listed(drivers)}." if drivers else "No ResourceSlice has any devices."
         )
         if plugins := sum(
             any(g.via == "device-plugin" for g in f.inventory.gpus) for f in context.survey.nodes.values()

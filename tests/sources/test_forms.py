@@ -120,6 +120,7 @@ FORMS = {
     "cluster-info dump, folder": {"nodes.json": JSON, "default/web/logs.txt": LOGS},
     "unquoted, yaml": re.sub(r": '([0-9]+|True|2026.*)'", r": \1", changed(YAML, "cpu: 100m", "cpu: 0.1")),
     "unquoted, json": changed(changed(JSON, '"9"', "9"), '"32"', "32"),
+    "whole numbers with a point": as_json(json.loads(JSON, parse_int=float)),
     "nulls, json": as_json(with_fields(labels=None, tolerations=None, conditions=None, deletionTimestamp=None)),
     "nulls, yaml": as_yaml(with_fields(labels=None, tolerations=None, conditions=None, deletionTimestamp=None)),
     "newer fields, json": as_json(with_fields(fromTheFuture={"a": [1, None]})),

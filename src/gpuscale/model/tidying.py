@@ -31,6 +31,8 @@ def tidy(data: object, struct: type, *, strict: bool) -> Any:
 
 
 def _tidy(value: Any, shape: inspect.Type, path: str, strict: bool) -> Any:
+    if isinstance(value, float) and value.is_integer() and _takes_integers(shape):
+        value = int(value)  # as tools that pass JSON through floats write it
     match shape:
         case inspect.Metadata():
             return _tidy(value, shape.type, path, strict)
@@ -57,6 +59,11 @@ def _tidy(value: Any, shape: inspect.Type, path: str, strict: bool) -> Any:
             except ValueError as error:
                 raise InputError(f"{path}: {error}") from None
     return value
+
+
+def _takes_integers(shape: inspect.Type) -> bool:
+    choices = shape.types if isinstance(shape, inspect.UnionType) else (shape,)
+    return any(isinstance(choice, inspect.IntType) for choice in choices)
 
 
 def _tidy_struct(value: dict[Any, Any], shape: inspect.StructType, path: str, strict: bool) -> dict[str, Any]:

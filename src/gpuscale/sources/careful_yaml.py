@@ -1,5 +1,6 @@
 """Builds YAML documents from PyYAML's events: with merge keys, line numbers, and bounds on nesting and aliases."""
 
+import math
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -12,13 +13,14 @@ from gpuscale.sources.yaml_reader import MAX_DEPTH
 MAX_ALIAS_EXPANSION = 2_000_000
 """Values that aliases may add to a file, counting each use."""
 
+_TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
 _WORDS = {"": None, "~": None} | {
     spelling: value
     for word, value in (("null", None), ("true", True), ("false", False))
     for spelling in (word, word.title(), word.upper())
 }
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,38}|0x[0-9a-fA-F]{1,32}|0o[0-7]{1,42}|0b[01]{1,128})")
-_FLOAT = re.compile(r"[-+]?(([0-9]+\.[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?|[0-9]+[eE][-+]?[0-9]{1,2})")
+_FLOAT = re.compile(r"[-+]?(([0-9]+\.[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|[0-9]+[eE][-+]?[0-9]+)")
 
 
 class Located(dict[Any, Any]):
@@ -74,7 +76,7 @@ class _Builder:
 
     def _reach(self, event: Any, depth: int) -> None:
         if depth > MAX_DEPTH:
-            raise self._refuse(event, f"it is nested more than {MAX_DEPTH} levels deep")
+            raise self._refuse(event, _TOO_DEEP)
         self._deepest = max(self._deepest, depth)
 
     def _until_end(self) -> Iterator[Any]:
@@ -111,7 +113,7 @@ def _plain(text: str) -> Any:
         return _WORDS[text]
     if _INTEGER.fullmatch(text):
         return int(text, 0)
-    return float(text) if _FLOAT.fullmatch(text) else text
+    return float(text) if _FLOAT.fullmatch(text) and math.isfinite(float(text)) else text
 
 
 def load_carefully(text: str, name: str) -> list[Any]:
@@ -120,6 +122,8 @@ def load_carefully(text: str, name: str) -> list[Any]:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         line = mark.line + 1 if mark else 1
+        if "nesting depth" in str(error.problem):  # libyaml reads ahead, and may reach its own limit first
+            raise InputError(f"{name}, line {line}: {_TOO_DEEP}") from None
         lines = text.split("\n", line)
         shown = lines[line - 1] if line <= len(lines) else ""
         hint = ""

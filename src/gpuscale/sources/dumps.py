@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 
 import msgspec
 
@@ -77,7 +78,22 @@ def kind_of(document: Document, origin: str) -> Kind | None:
         close = nearest(document.kind, (struct.__name__ for struct in CONFIGURATION), 0)
         problem = "kind: unknown" if close != document.kind else "apiVersion: unknown"
         raise InputError(f"{origin}: {document.label()}: {problem}; the nearest is gpuscale.dev/v1alpha1 {close}")
+    if kind is None and (meant := _misspelt(document.api_version, document.kind)):
+        problem = "kind: unknown" if meant.name != document.kind else "apiVersion: unknown"
+        raise InputError(f"{origin}: {document.label()}: {problem}; the nearest is {meant.api_version} {meant.name}")
     return kind
+
+
+@lru_cache(maxsize=1024)
+def _misspelt(api_version: str, name: str) -> Kind | None:
+    """The kind that differs only in case, width or punctuation. Taken for a stranger, it would be dropped unseen."""
+    import unicodedata
+
+    def fold(text: str) -> str:
+        return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", text).casefold())
+
+    wanted = fold(api_version.rpartition("/")[0]), fold(name)
+    return next((kind for kind in KINDS if (fold(kind.group), fold(kind.name)) == wanted), None)
 
 
 def decode_document(document: Document, kind: Kind, origin: str) -> Object:
@@ -89,6 +105,9 @@ def decode_document(document: Document, kind: Kind, origin: str) -> Object:
         raise InputError(f"{origin}: a {document.kind} is nested too deeply") from None
     if not obj.metadata.name:
         raise InputError(f"{origin}: {document.label()}: metadata.name is missing")
+    if (namespace := obj.metadata.namespace).strip("abcdefghijklmnopqrstuvwxyz0123456789-"):
+        problem = f"{namespace!r} may hold only lower-case letters, digits and -"
+        raise InputError(f"{origin}: {document.label()}: metadata.namespace: {problem}")
     return obj
 
 

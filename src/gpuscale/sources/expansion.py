@@ -57,7 +57,7 @@ def pod_sets_in(data: Any, path: str = "", above: tuple[tuple[str, Json], ...] =
 
 def _whole(data: Json, field: str, path: str) -> int:
     value = data.get(field)
-    if value is None:
+    if value is None or isinstance(value, dict | list):  # some kinds keep their templates under `replicas`
         return 1
     if type(value) is not int or not 0 <= value < 2**31:
         raise InputError(f"{path}.{field}: expected a whole number from 0 to 2147483647, got {value!r:.40}")

@@ -29,26 +29,36 @@ _EVENTS = re.compile("Failed(Create.*|Scheduling|PrepareDynamicResources|Resourc
 _COMMAND = re.compile(r'exec: \\*".*')
 
 
+class _Unusable(msgspec.Struct):
+    resource: str
+    key: str
+    reason: str
+
+
 class _Header(msgspec.Struct, rename="camel"):
     format_version: int
     taken_at: datetime | None = None
     unknown: dict[str, str] = {}
+    unusable: tuple[_Unusable, ...] = ()
+    over_quota: dict[str, str] = {}
 
 
 def read_header(data: Json, snapshot: Snapshot, origin: str) -> None:
+    # The version comes first, since a newer format may give any other field a new shape.
+    if isinstance(version := data.get("formatVersion"), int) and version > FORMAT_VERSION:
+        raise InputError(
+            f"{origin}: Snapshot: formatVersion: {version} is from a newer gpuscale; "
+            f"this one reads up to {FORMAT_VERSION}"
+        )
     try:
         header = convert(data, _Header)
     except InputError as error:
         raise InputError(f"{origin}: Snapshot: {error}") from None
-    if header.format_version > FORMAT_VERSION:
-        raise InputError(
-            f"{origin}: Snapshot: formatVersion: {header.format_version} is from a newer gpuscale; "
-            f"this one reads up to {FORMAT_VERSION}"
-        )
     snapshot.taken_at = epoch(header.taken_at) or snapshot.taken_at
-    snapshot.unknown |= {
-        kind.struct: header.unknown[kind.resource] for kind in KINDS if kind.resource in header.unknown
-    }
+    structs = {kind.resource: kind.struct for kind in KINDS}
+    snapshot.unknown |= {structs[name]: reason for name, reason in header.unknown.items() if name in structs}
+    snapshot.invalid |= {(structs[u.resource], u.key): u.reason for u in header.unusable if u.resource in structs}
+    snapshot.over_quota |= header.over_quota
 
 
 def to_document(snapshot: Snapshot, now: float) -> Json:
@@ -59,6 +69,11 @@ def to_document(snapshot: Snapshot, now: float) -> Json:
         "formatVersion": FORMAT_VERSION,
         "takenAt": rfc3339(now),
         "unknown": {KIND_OF[struct].resource: reason for struct, reason in snapshot.unknown.items()},
+        "unusable": [
+            {"resource": KIND_OF[struct].resource, "key": key, "reason": reason}
+            for (struct, key), reason in snapshot.invalid.items()
+        ],
+        "overQuota": snapshot.over_quota,
         "items": [_scrubbed(obj) for obj in objects if not isinstance(obj, Event) or _EVENTS.fullmatch(obj.reason)],
     }
 

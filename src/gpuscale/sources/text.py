@@ -94,7 +94,9 @@ def complaint_about(data: bytes) -> str:
         return "it is the output of `kubectl describe`; use `kubectl get ... -o yaml` or `gpuscale snapshot`"
     if re.match(rb"(NAMESPACE|NAME|LAST SEEN) {2,}[A-Z]", head):
         return "it is a table from `kubectl get`; add `-o yaml`, or use `gpuscale snapshot`"
-    if head.startswith(b"<"):
+    if head.startswith((b"//", b"/*")):
+        return "it begins with a comment, and JSON has no comments"
+    if head.startswith(b"<") and not head.startswith(b"<<"):
         return "it is HTML or XML, not JSON or YAML"
     if re.search(rb"(?m)^[^#\n]*\{\{-? *(\.Values|\.Release|include|if|range|toYaml)\b", data[:_EDGE]):
         return "it is a Helm template; render it with `helm template` first"

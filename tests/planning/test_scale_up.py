@@ -47,6 +47,28 @@ def zoned(*zones, **spec):
     return [group(f"in-{zone}", gpus=L4, template={"labels": {ZONE: zone}}, **spec) for zone in zones]
 
 
+@pytest.mark.parametrize(
+    ("apart", "large", "settings", "grows"),
+    [
+        (True, {"price": 2.4}, {}, "large"),
+        (False, {"price": 2.4}, {}, "small"),  # one burst is no trickle
+        (True, {"price": 2.4}, {"lookAhead": 0}, "small"),
+        (True, {"price": 3.2}, {}, "small"),  # over a quarter of the spend
+        (True, {"price": 4.4}, {"lookAhead": 1}, "small"),  # dearer per pod
+        (True, {"price": 2.4, "maxSize": 1}, {}, "small"),
+    ],
+)
+def test_a_trickle_gets_the_node_that_costs_least_per_pod(apart, large, settings, grows):
+    running = [pod(f"old-{i}", on=f"n{i}", gpus=1) for i in range(8)]
+    for day, each in enumerate(running if apart else (), 1):
+        each["metadata"]["creationTimestamp"] = f"2025-12-0{day}T00:00:00Z"
+    nodes = [node(f"n{i}", "small", gpus=1) for i in range(8)]
+    groups = sized("small", 1, 1), sized("large", gpus=4, **large)
+    plan = plan_of(groups, policy(**settings), nodes, running, pod("new", gpus=1))
+    assert [(up.group, up.add) for up in plan.scale_up] == [(grows, 1)]
+    assert (plan.lower_bound, len(plan.notes)) == (1, grows == "large")
+
+
 def test_cheapest_mixes_groups_and_shows_its_bound():
     plan = plan_of(sized("eight", 8, 8), sized("one", 1.5, 1), pods("p", 10, gpus=1))
     assert ({up.group: up.add for up in plan.scale_up}, plan.added_price_per_hour) == ({"eight": 1, "one": 2}, 11)

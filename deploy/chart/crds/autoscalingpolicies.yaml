@@ -82,8 +82,14 @@ spec:
                       type: array
                       items:
                         type: string
+              lookAhead:
+                description: 'The share of the hourly spend that cheapest may add for a node that costs less per pod. Default:
+                  0.25.'
+                type: number
+                minimum: 0
+                maximum: 1
               expendablePodsPriorityCutoff:
-                description: 'Pods of a lower priority neither bring a node nor keep one. Default: -10.'
+                description: 'Pods of a lower priority bring no node. Default: -10.'
                 type: integer
               scanInterval:
                 description: 'The longest pause between decisions. A pending pod ends it at once. Default: 10s.'
@@ -122,13 +128,13 @@ spec:
                     minimum: 0
                     maximum: 0
                   delayAfterAdd:
-                    description: 'The pause in removals after a scale-up. Default: 10m.'
+                    description: 'The pause in removals from a group after it has grown. Default: 10m.'
                     x-kubernetes-int-or-string: true
                     pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
                     minimum: 0
                     maximum: 0
                   delayAfterFailure:
-                    description: 'The pause in removals after one has failed. Default: 3m.'
+                    description: 'The pause before a failed removal is tried again. Default: 3m.'
                     x-kubernetes-int-or-string: true
                     pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
                     minimum: 0
@@ -146,7 +152,7 @@ spec:
                     minimum: 0
                     maximum: 0
                   maxParallelDrains:
-                    description: 'The most nodes that are drained at once. Default: 10.'
+                    description: 'The most nodes that are drained at once. A multi-host unit counts as one. Default: 10.'
                     type: integer
                     minimum: 1
                     maximum: 100000

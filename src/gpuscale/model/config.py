@@ -217,6 +217,7 @@ class Batching(Struct, frozen=True):
 class PolicySpec(Struct, frozen=True):
     expanders: Annotated[tuple[Expander, ...], Meta(min_length=1, max_length=6)] = ("cheapest",)
     priorities: tuple[Priority, ...] = ()
+    look_ahead: Share = 0.25
     expendable_pods_priority_cutoff: int = -10
     scan_interval: Duration = Duration("10s")
     max_node_provision_time: Duration = Duration("15m")

@@ -109,7 +109,8 @@ DESCRIPTIONS: dict[type, dict[str, str]] = {
     config.PolicySpec: {
         "expanders": "How groups are chosen. Each breaks the ties of the one before. Default: cheapest.",
         "priorities": "Ranks groups, highest first.",
-        "expendablePodsPriorityCutoff": "Pods of a lower priority neither bring a node nor keep one.",
+        "lookAhead": "The share of the hourly spend that cheapest may add for a node that costs less per pod.",
+        "expendablePodsPriorityCutoff": "Pods of a lower priority bring no node.",
         "scanInterval": "The longest pause between decisions. A pending pod ends it at once.",
         "maxNodeProvisionTime": "From the request until a node's devices must be usable.",
         "scaleDown": "When nodes are removed.",
@@ -129,11 +130,11 @@ DESCRIPTIONS: dict[type, dict[str, str]] = {
     },
     config.ScaleDown: _SCALE_DOWN
     | {
-        "delayAfterAdd": "The pause in removals after a scale-up.",
-        "delayAfterFailure": "The pause in removals after one has failed.",
+        "delayAfterAdd": "The pause in removals from a group after it has grown.",
+        "delayAfterFailure": "The pause before a failed removal is tried again.",
         "delayAfterTaint": "The pause between tainting a node and evicting its pods.",
         "drainTimeout": "A drain that takes longer is given up.",
-        "maxParallelDrains": "The most nodes that are drained at once.",
+        "maxParallelDrains": "The most nodes that are drained at once. A multi-host unit counts as one.",
         "maxUnreadyShare": "Removals stop while more than this share of nodes, from 0 to 1, is unready.",
         "toleratedUnreadyNodes": "This many unready nodes never stop removals.",
     },

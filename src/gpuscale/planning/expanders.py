@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 
 from gpuscale.planning.batches import Batch
-from gpuscale.planning.cart import Cart
+from gpuscale.planning.cart import Cart, Load
 from gpuscale.planning.cheapest import Cheapest
+from gpuscale.planning.foresight import better_in_the_end
 from gpuscale.planning.greedy import pack_greedily
 from gpuscale.planning.offers import Offer
 from gpuscale.planning.survey import Survey
@@ -58,6 +59,7 @@ class Expanders:
         self._cart = cart
         self._survey = survey
         self._cheapest = Cheapest(cart)
+        self.notes: list[str] = []
         self.bounds: list[tuple[float, float]] = []
         """For purchases by `cheapest` from priced groups: their cost, and its lower bound."""
 
@@ -94,9 +96,29 @@ class Expanders:
         """An unknown price is not zero: groups without one get only what the others cannot serve."""
         cart = self._cart
         priced = [offer for offer in offers if offer.price is not None]
-        start = len(cart.purchases)
+        mark, start, left = cart.cluster.mark(), len(cart.purchases), [batch.left for batch in batches]
         bound = self._cheapest.pack(batches, priced or offers)
+        if len(priced) > 1 and len(cart.purchases) == start + 1 and cart.reason == "pods":
+            load = [(0, batch, was - batch.left) for batch, was in zip(batches, left, strict=True) if was > batch.left]
+            self._look_ahead(mark, load, priced)
         if priced and bound is not None and len(cart.purchases) > start:
             self.bounds.append((cart.cost_since(start), bound))
             cart.cluster.on_roll_back(self.bounds.pop)
         return priced or offers
+
+    def _look_ahead(self, mark: int, load: Load, offers: list[Offer]) -> None:
+        """Trade the one node that was bought since the mark for a larger one, if that should pay."""
+        cart = self._cart
+        cheapest = cart.purchases[-1].offer
+        if cheapest.nodes > 1 or not cheapest.cost:
+            return
+        cart.cluster.roll_back(mark)
+        better = better_in_the_end(cart, self._survey, load, cheapest, offers)
+        if better and cart.buy_loaded(better, load):
+            self.notes.append(
+                f"{cart.purchases[-1].offer.name} grows in place of {cheapest.name}, which would do for "
+                f"${better.cost - cheapest.cost:.2f}/h less: when full, it costs less per pod (see lookAhead)"
+            )
+            cart.cluster.on_roll_back(self.notes.pop)
+        else:
+            cart.buy_loaded(cheapest, load)

@@ -82,6 +82,7 @@ class ScaleUpPlanner:
                 loose.append(pod)
         self.notes += grow_to_min_sizes(self.cart)
         self._serve(loose, gangs)
+        self.notes += self.server.expanders.notes
         self._report_waiting()
         for batch in batch_up(self._cluster, expendable):
             self.server.ready.seat(batch)

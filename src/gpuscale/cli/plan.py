@@ -89,6 +89,7 @@ def show(plan: "Plan") -> None:
             folds = _folded(of_cause, lambda entry: entry[1])
             for fold in folds[:_SHOWN]:
                 names = listed((name for _, _, name in fold), 2)
-                screen.line(styled(fold[0][0], "yellow"), f"  {names}: {fold[0][1]}", indent=2)
+                screen.line(styled(fold[0][0], "yellow"), f"  {names}", indent=2)
+                screen.line(fold[0][1], indent=4)
             if rest := sum(map(len, folds[_SHOWN:])):
                 screen.line(styled(of_cause[0][0], "yellow"), f"  {rest} more; -o json lists them all", indent=2)

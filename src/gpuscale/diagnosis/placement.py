@@ -8,7 +8,7 @@ from gpuscale.diagnosis.rollouts import rollout_deadlock
 from gpuscale.diagnosis.shortage import in_use
 from gpuscale.diagnosis.snippets import kubectl, tolerations_for, with_paste, yaml_text
 from gpuscale.diagnosis.standing import Standing, in_words, requests_on
-from gpuscale.hardware.learning import is_startup_taint
+from gpuscale.hardware.learning import is_passing
 from gpuscale.model.pods import Pod
 from gpuscale.model.quantity import scheduler_units, show_amount
 from gpuscale.model.wording import listed, nearest
@@ -18,14 +18,6 @@ from gpuscale.scheduling.pod_kinds import PodKind
 from gpuscale.scheduling.pools import Pool
 from gpuscale.scheduling.refusal import CLAIMS, INSUFFICIENT, UNKNOWN, Refusal
 
-_STATE_TAINTS = (
-    "node.kubernetes.io/",
-    "gpuscale.dev/",
-    "node.cloudprovider.kubernetes.io/",
-    "cloud.google.com/impending-node-termination",
-    "karpenter.sh/disrupted",
-    "ToBeDeletedByClusterAutoscaler",
-)
 _STAGES = ("node-selector", "cordoned", "untolerated-taint", "volume-zone", "host-port", INSUFFICIENT)
 
 
@@ -107,11 +99,11 @@ def _rule_finding(pod: Pod, closest: Standing, found: list[Standing]) -> Finding
     host, (first, *others) = closest.host, closest.refusals
     evidence = [f"Also there, {in_words(other, host)}." for other in others]
     fix = ""
-    if first.taint and (first.taint.key.startswith(_STATE_TAINTS) or is_startup_taint(first.taint, ())):
+    if first.taint and is_passing(first.taint):
         advice = "Do not tolerate it: it marks a node that is starting, failing or being removed. To see which"
         fix = with_paste(advice, kubectl("describe", "node", host.name))
     elif first.taint:
-        lasting = (taint for taint in host.taints if not taint.key.startswith(_STATE_TAINTS))
+        lasting = (taint for taint in host.taints if not is_passing(taint))
         fix = with_paste(
             "If the pod belongs there, add this to its spec", tolerations_for(lasting, pod.spec.tolerations)
         )

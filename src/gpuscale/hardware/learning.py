@@ -45,6 +45,11 @@ def is_startup_taint(taint: Taint, declared: Sequence[str]) -> bool:
     return taint.key.startswith(_STARTUP_TAINTS) or taint.key in declared
 
 
+def is_passing(taint: Taint, declared: Sequence[str] = ()) -> bool:
+    """Whether it tells of a node's state, and not of its purpose."""
+    return is_startup_taint(taint, declared) or taint.key.startswith(_PASSING_TAINTS)
+
+
 def learn(hosts: Sequence[Host], startup_taints: Sequence[str] = (), own_labels: Iterable[str] = ()) -> NodeTemplate:
     """Values come from the first host. A label or taint that another lacks was put on by hand, and is left out."""
     first = hosts[0]
@@ -52,8 +57,7 @@ def learn(hosts: Sequence[Host], startup_taints: Sequence[str] = (), own_labels:
     taints = (
         taint
         for taint in first.taints
-        if all(taint in host.taints for host in hosts)
-        and not (is_startup_taint(taint, startup_taints) or taint.key.startswith(_PASSING_TAINTS))
+        if all(taint in host.taints for host in hosts) and not is_passing(taint, startup_taints)
     )
     capacity = first.node.status.capacity
     stand_ins: dict[str, str] = {}

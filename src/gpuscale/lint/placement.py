@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from gpuscale.hardware.accelerators import NVIDIA_DRIVER, is_accelerator
+from gpuscale.hardware.learning import is_passing
 from gpuscale.hardware.prediction import UNKNOWABLE_LABELS
 from gpuscale.lint.findings import Problem
-from gpuscale.lint.pools import asks_provider, is_passing
+from gpuscale.lint.pools import asks_provider
 from gpuscale.model.admission import admit
 from gpuscale.model.dra import (
     Cel,

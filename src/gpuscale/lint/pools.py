@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from gpuscale.hardware.inventory import ANY_GPU
-from gpuscale.hardware.learning import is_startup_taint
+from gpuscale.hardware.learning import is_passing
 from gpuscale.lint.findings import Manifest, Problem, entries, mapping
 from gpuscale.model.config import NodeGroup
 from gpuscale.model.meta import Taint
@@ -24,11 +24,6 @@ _CROWDING = "so pods that need no GPU can fill them and keep them from being rem
 def asks_provider(group: NodeGroup) -> bool:
     """Whether `run` will fill in what the group's file leaves out."""
     return group.spec.provider is not None and group.spec.provider.sandbox is None
-
-
-def is_passing(taint: Taint) -> bool:
-    """Whether it tells of a node's state, and not of its purpose."""
-    return is_startup_taint(taint, ()) or taint.key.startswith(("node.kubernetes.io/", "gpuscale.dev/", "ToBeDeleted"))
 
 
 def group_problems(view: GroupView) -> Iterator[Problem]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from gpuscale.hardware.gpu_sets import GpuSet
-from gpuscale.hardware.learning import is_startup_taint
+from gpuscale.hardware.learning import is_passing
 from gpuscale.model.admission import admit
 from gpuscale.model.codec import Json, convert, decode
 from gpuscale.model.dra import DeviceClass, ResourceClaimTemplate
@@ -100,8 +100,7 @@ class AttemptPlanner:
         taints += (taint for facts in ([target] if target else self._with_gpus) for taint in facts.host.taints)
         if self._wishes.allow_scale_up:
             taints += (t for v in self.survey.groups.values() if v.blueprint.inventory.gpus for t in v.template.taints)
-        passing = ("node.kubernetes.io/", "gpuscale.dev/", "ToBeDeleted", "karpenter.sh/")
-        return [taint for taint in taints if not taint.key.startswith(passing) and not is_startup_taint(taint, ())]
+        return [taint for taint in taints if not is_passing(taint)]
 
     def _attempt(self, suffix: str, request: Request, target: NodeFacts | None) -> Attempt:
         wishes, name = self._wishes, f"gpuscale-probe-{suffix}"

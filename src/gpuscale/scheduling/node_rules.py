@@ -1,10 +1,18 @@
 """The filters that depend only on a node's labels and taints."""
 
-from gpuscale.model.meta import NodeSelector, Taint, equalities, first_untolerated
+from gpuscale.model.meta import NodeSelector, NodeSelectorTerm, Requirement, Taint, equalities, first_untolerated
 from gpuscale.model.pods import PodSpec
 from gpuscale.scheduling.host import Host
 from gpuscale.scheduling.refusal import Refusal
 
+ZONE_LABELS = (
+    "topology.kubernetes.io/zone",
+    "topology.kubernetes.io/region",
+    "failure-domain.beta.kubernetes.io/zone",
+    "failure-domain.beta.kubernetes.io/region",
+)
+NO_ZONE = NodeSelectorTerm(tuple(Requirement(key, "DoesNotExist") for key in ZONE_LABELS))
+"""A node with no zone at all passes a volume's zone labels."""
 _CORDON = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
 _REMEMBERED = 100_000
 
@@ -56,6 +64,7 @@ class NodeRules:
             refusals.append(Refusal("node-selector", str(self._required)))
         for claim, reach in self._volumes:
             if not reach.matches(host.name, host.labels):
-                refusals.append(Refusal("volume-zone", f"its volume {claim} needs a node with {reach}"))
+                shown = NodeSelector(tuple(term for term in reach.node_selector_terms if term != NO_ZONE))
+                refusals.append(Refusal("volume-zone", f"its volume {claim} needs a node with {shown}"))
                 break
         return tuple(refusals)

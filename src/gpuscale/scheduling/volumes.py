@@ -9,17 +9,10 @@ from gpuscale.model.pods import Pod, VolumeClaimSpec
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.model.storage import CSIDriver, CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
 from gpuscale.scheduling.host import Host
-from gpuscale.scheduling.node_rules import VolumeReach
+from gpuscale.scheduling.node_rules import NO_ZONE, ZONE_LABELS, VolumeReach
 from gpuscale.scheduling.refusal import UNKNOWN, Refusal
 
 _UNBOUND = "volume-unbound"
-_ZONE_LABELS = (
-    "topology.kubernetes.io/zone",
-    "topology.kubernetes.io/region",
-    "failure-domain.beta.kubernetes.io/zone",
-    "failure-domain.beta.kubernetes.io/region",
-)
-_NO_ZONE = NodeSelectorTerm(tuple(Requirement(key, "DoesNotExist") for key in _ZONE_LABELS))
 
 
 class VolumeNeeds(NamedTuple):
@@ -106,11 +99,11 @@ def _bound(claim: PersistentVolumeClaim, snapshot: Snapshot) -> tuple[str, list[
     if volume is None:
         raise _absent(snapshot, PersistentVolume, claim.spec.volume_name)
     selectors = [volume.spec.node_affinity.required] if volume.spec.node_affinity.required else []
-    for key in _ZONE_LABELS:
+    for key in ZONE_LABELS:
         if zones := volume.metadata.labels.get(key):
             keys = dict.fromkeys((key, key.replace("failure-domain.beta", "topology")))
             terms = (NodeSelectorTerm((Requirement(each, "In", tuple(zones.split("__"))),)) for each in keys)
-            selectors.append(NodeSelector((*terms, _NO_ZONE)))
+            selectors.append(NodeSelector((*terms, NO_ZONE)))
     return volume.spec.csi.driver if volume.spec.csi else "", selectors
 
 

@@ -97,3 +97,12 @@ def test_relative_links_resolve(page):
         if not target.exists() or (anchor and target.suffix == ".md" and anchor not in anchors(target)):
             broken.append(link)
     assert broken == []
+
+
+@pytest.mark.parametrize("command", ["simulate", "why"])
+def test_the_readme_shows_real_output(gpuscale, command):
+    [shown] = re.findall(
+        rf"(?s)```console\n\$ gpuscale {command} --example\n(.*?)```", (ROOT / "README.md").read_text()
+    )
+    printed = gpuscale(command, "--example").out
+    assert [part for part in shown.split("...\n") if part not in printed] == []

@@ -1,7 +1,7 @@
 """What the tests of the simulator share."""
 
 from gpuscale.model.duration import Duration
-from gpuscale.simulation.simulator import Simulation, simulate
+from gpuscale.simulation.simulator import Simulation
 from tests.builders import group, pod, snapshot_of
 
 L4 = {"model": "L4", "count": 1}
@@ -50,3 +50,9 @@ def minutes(result, action, group=None):
 
 def bought(result):
     return {each.group: each.nodes_added for each in result.outcome.groups if each.nodes_added}
+
+
+def simulate(snapshot, jobs=(), *, until=None, **settings):
+    simulation = Simulation(snapshot, jobs, **settings)
+    simulation.run(until)
+    return simulation.result()

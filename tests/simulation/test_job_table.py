@@ -11,9 +11,8 @@ from gpuscale.model.errors import InputError
 from gpuscale.scheduling.footprint import footprint_of
 from gpuscale.simulation import cells
 from gpuscale.simulation.job_table import read_jobs
-from gpuscale.simulation.simulator import simulate
 from tests.builders import GPU, GPU_TAINT, snapshot_of
-from tests.simulation.scenes import bought, pool
+from tests.simulation.scenes import bought, pool, simulate
 
 PLAIN = "name,arrival,duration,gpus,cpu,memory\na,0,5400,1,0.5,2Gi\nb,90000,60,0,2,512Mi\n"
 JOBS = [("a", 0, 5400, 1, 500, 2 << 30), ("b", 90000, 60, 0, 2000, 512 << 20)]

@@ -44,7 +44,7 @@ def command(specs: tuple[str, ...], output: str, probe: bool, host: bool, host_r
       gpuscale check --probe --every-node
       gpuscale check --host
     """
-    from gpuscale.cli.inputs import Inputs
+    from gpuscale.cli.inputs import Inputs, refuse_stdin_twice
     from gpuscale.preflight.results import exit_status, report
 
     probing = {name: value for name in _PROBE_FLAGS if (value := flags.pop(name))}
@@ -57,8 +57,7 @@ def command(specs: tuple[str, ...], output: str, probe: bool, host: bool, host_r
         raise click.UsageError("--host-root goes with --host.")
     if probe and (inputs.dumps or inputs.now):
         raise click.UsageError("--probe runs a pod in the live cluster, so it takes neither --from nor --now.")
-    if [*specs, *inputs.dumps, *inputs.overlays, probing.get("pod")].count("-") > 1:
-        raise InputError("standard input can be read only once")
+    refuse_stdin_twice([*specs, *inputs.dumps, *inputs.overlays, probing.get("pod")])
     results = _run_specs(specs, inputs) if specs else []
     if host:
         from gpuscale.probing.host import inspect_host
@@ -66,7 +65,7 @@ def command(specs: tuple[str, ...], output: str, probe: bool, host: bool, host_r
         results += inspect_host(host_root or "/")
     if probe:
         from gpuscale.cli.probe import run_probe
-        from gpuscale.sources.live import ALL_KINDS
+        from gpuscale.model.kinds import ALL_KINDS
 
         results += run_probe(inputs, lambda: _read_selected(inputs, ALL_KINDS), **probing)
     if output == "table":

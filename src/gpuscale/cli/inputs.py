@@ -39,8 +39,7 @@ class Inputs:
     def __post_init__(self) -> None:
         if self.example:
             self.dumps = (example_path("cluster.yaml"), *self.dumps)
-        if [*self.dumps, *self.overlays].count("-") > 1:
-            raise InputError("standard input can be read only once")
+        refuse_stdin_twice([*self.dumps, *self.overlays])
         self._now = _parse_time(self.now) if self.now else None
         self.labels = parse_selector(self.selector or "")
 
@@ -87,6 +86,11 @@ class Inputs:
 
     def moment(self, snapshot: Snapshot) -> float:
         return self._now or snapshot.taken_at or time.time()
+
+
+def refuse_stdin_twice(paths: Sequence[str | None]) -> None:
+    if paths.count("-") > 1:
+        raise InputError("standard input can be read only once")
 
 
 def refuse_faults(faults: Iterable["Fault"], snapshot: Snapshot) -> None:

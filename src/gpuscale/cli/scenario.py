@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import PurePath
 
-from gpuscale.cli.inputs import Inputs, refuse_faults
+from gpuscale.cli.inputs import Inputs, refuse_faults, refuse_stdin_twice
 from gpuscale.cli.output import warn
 from gpuscale.model.config import NodeGroup
 from gpuscale.model.errors import InputError
@@ -25,8 +25,7 @@ from gpuscale.sources.overlay import lay_over, read_overlay, recall_statuses
 
 
 def read_scenario(inputs: Inputs, table: str | None, policies: Sequence[str], settings: Sequence[str]) -> Scenario:
-    if [*inputs.dumps, *inputs.overlays, *policies, table].count("-") > 1:
-        raise InputError("standard input can be read only once")
+    refuse_stdin_twice([*inputs.dumps, *inputs.overlays, *policies, table])
     if spreadsheet := next((path for path in inputs.overlays if path.lower().endswith((".csv", ".tsv"))), None):
         raise InputError(f"{spreadsheet}: -f takes Kubernetes objects; give a table of jobs with --jobs")
     if inputs.kubeconfig or inputs.context:

@@ -21,7 +21,7 @@ def command(file: str, output: str, **flags: Any) -> None:
 
     from gpuscale.cli.inputs import Inputs
     from gpuscale.model.codec import to_json
-    from gpuscale.sources.live import ALL_KINDS
+    from gpuscale.model.kinds import ALL_KINDS
     from gpuscale.sources.snapshot_file import to_document
 
     inputs = Inputs(**flags)

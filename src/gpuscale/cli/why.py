@@ -31,14 +31,14 @@ def command(subject: tuple[str, ...], output: str, **flags: Any) -> None:
     from gpuscale.cli.inputs import Inputs, refuse_faults
     from gpuscale.diagnosis.diagnostician import Diagnostician
     from gpuscale.diagnosis.subjects import Inquiry
-    from gpuscale.model.kinds import KINDS
+    from gpuscale.model.kinds import ALL_KINDS
     from gpuscale.model.nodes import Node
     from gpuscale.planning.absences import absences
 
     if len(subject) > 2:
         raise InputError("why takes one pod, or one KIND/NAME")
     inputs = Inputs(**flags)
-    snapshot = inputs.read([kind for kind in KINDS if kind.plural], needs=(Node,))
+    snapshot = inputs.read(ALL_KINDS, needs=(Node,))
     diagnostician = Diagnostician(snapshot, inputs.moment(snapshot))
     refuse_faults(diagnostician.survey.faults, snapshot)
     namespace = None if inputs.all_namespaces else inputs.default_namespace

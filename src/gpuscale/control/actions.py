@@ -39,5 +39,9 @@ class Deed(NamedTuple):
     """One word for metrics: the kind of failure, or why a node goes."""
     dry_run: bool = False
 
+    @property
+    def is_warning(self) -> bool:
+        return self.action in ("scale-up-failed", "drain-abandoned", "notice")
+
 
 Record = Callable[[Deed], None]

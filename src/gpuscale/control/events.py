@@ -33,7 +33,6 @@ _REASONS = {
     "notice": ("Notice", ""),
 }
 """For each deed: its reason on the node or group, and on the pods."""
-_WARNINGS = ("scale-up-failed", "drain-abandoned", "notice")
 _BACKLOG = 5000
 _PODS_PER_STEP = 200
 _RETHINK_AFTER = 60.0
@@ -54,10 +53,10 @@ class Events:
         own, on_pods = _REASONS[deed.action]
         subject = self._snapshot.get(Node, deed.node) or self._snapshot.get(NodeGroup, deed.group)
         if own and subject and subject.metadata.uid:
-            self._post(subject, own, deed.message, now, warning=deed.action in _WARNINGS)
+            self._post(subject, own, deed.message, now, warning=deed.is_warning)
         for key in deed.pods if on_pods else ():
             if pod := self._snapshot.get(Pod, key):
-                self._post(pod, on_pods, deed.message, now, warning=deed.action in _WARNINGS)
+                self._post(pod, on_pods, deed.message, now, warning=deed.is_warning)
 
     def explain(self, autoscaler: Autoscaler, survey: Survey, plan: Plan, now: float) -> None:
         """Put `why`'s sentence on the pods that wait and the nodes that stay, whenever it changes."""

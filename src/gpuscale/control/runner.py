@@ -249,7 +249,7 @@ class Runner:
             "reason": deed.reason,
             "dryRun": deed.dry_run,
         }
-        level = logging.WARNING if deed.action in ("scale-up-failed", "drain-abandoned", "notice") else logging.INFO
+        level = logging.WARNING if deed.is_warning else logging.INFO
         # These come up on every loop for as long as they hold.
         standing = deed.dry_run or deed.action == "notice"
         if self._say(level, deed.action, deed.message, {k: v for k, v in fields.items() if v}, once=standing):

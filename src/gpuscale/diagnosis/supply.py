@@ -10,14 +10,13 @@ from gpuscale.diagnosis.driver_chain import first_break
 from gpuscale.diagnosis.snippets import with_paste, yaml_text
 from gpuscale.diagnosis.standing import Standing, device_resources
 from gpuscale.hardware.accelerators import driver_vendor, resource_vendor
+from gpuscale.hardware.prediction import AFTER_BOOT_LABELS
 from gpuscale.model.duration import show_duration
 from gpuscale.model.reports import GKE_DRA_LABEL, GkeNodePool
 from gpuscale.model.wording import counted, listed, nearest
 from gpuscale.planning.fit import Fit
 from gpuscale.planning.lifecycle import NodeFacts
 from gpuscale.scheduling.pod_kinds import PodKind
-
-_AFTER_BOOT = ("nvidia.com/", "feature.node.kubernetes.io/")
 
 
 def hidden_gpus(kind: PodKind, found: list[Standing], context: Context) -> Finding | None:
@@ -38,7 +37,7 @@ def hidden_gpus(kind: PodKind, found: list[Standing], context: Context) -> Findi
         and any(gpus.vendor in vendors for gpus in facts.inventory.gpus)
         # A label that feature discovery has yet to add is part of the same fault.
         and all(
-            r.subject.startswith(_AFTER_BOOT) and re.split("[= ]", r.subject)[0] not in each.host.labels
+            r.subject.startswith(AFTER_BOOT_LABELS) and re.split("[= ]", r.subject)[0] not in each.host.labels
             for r in each.refusals
             if r.cause == "node-selector"
         )

@@ -14,6 +14,7 @@ from gpuscale.hardware.catalog import find_model
 from gpuscale.model.codec import Json, convert
 from gpuscale.model.config import AutoscalingPolicy
 from gpuscale.model.errors import InputError
+from gpuscale.model.patterns import compile_pattern
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.planning.validation import configuration_faults
 from gpuscale.sources.yaml_reader import load_yaml
@@ -133,10 +134,8 @@ def _priorities(text: str, pools: dict[str, Pool], note: Note) -> list[Json]:
 
 
 def _matching(pattern: str, pools: dict[str, Pool], note: Note) -> list[str]:
-    options = re2.Options()
-    options.log_errors = False
     try:
-        compiled = re2.compile(pattern, options)
+        compiled = compile_pattern(pattern)
     except re2.error:
         note(f"not carried over: the priority pattern {pattern!r}, which is not a regular expression")
         return []

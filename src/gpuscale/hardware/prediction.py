@@ -32,6 +32,7 @@ UNKNOWABLE_ATTRIBUTES = {
     **{f"partition{size}": _NUMBER for size in (1, 2, 4, 8)},
 }
 """These depend on the node image, the board or the driver's release. Each has a sample of its type."""
+AFTER_BOOT_LABELS = ("nvidia.com/", "feature.node.kubernetes.io/")
 UNKNOWABLE_LABELS = ("nvidia.com/cuda.", "nvidia.com/gpu.machine", "nvidia.com/gpu.mode", "nvidia.com/gpu.clique")
 
 _OPERANDS = ("driver", "container-toolkit", "gpu-feature-discovery", "dcgm-exporter", "operator-validator")

@@ -6,8 +6,8 @@ from typing import Any
 from gpuscale.lint.findings import Manifest, Problem, entries, mapping
 from gpuscale.lint.resources import resource_problems
 from gpuscale.model.codec import Json
+from gpuscale.model.meta import TAINT_EFFECTS
 
-_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 # What looks like a pod in these is a pattern, a patch or a schema.
@@ -57,7 +57,7 @@ def _one_of(holder: Json, field: str, path: str, allowed: tuple[str, ...]) -> It
 
 def _toleration_problems(toleration: Json, path: str) -> Iterator[Problem]:
     yield from _one_of(toleration, "operator", path, ("Equal", "Exists", "Gt", "Lt"))
-    yield from _one_of(toleration, "effect", path, _EFFECTS)
+    yield from _one_of(toleration, "effect", path, TAINT_EFFECTS)
     exists = toleration.get("operator") == "Exists"
     if exists and toleration.get("value"):
         yield Problem("invalid-value", f"{path}.value", "operator Exists takes no value", "Leave the value out.")

@@ -73,6 +73,8 @@ KINDS = (
     Kind(reports.GkeNodePool, "NodePool", "container.googleapis.com", "", planning=False),
 )
 
+ALL_KINDS = tuple(kind for kind in KINDS if kind.plural)
+"""Those that a cluster can serve."""
 KIND_OF = {kind.struct: kind for kind in KINDS}
 DRA_KINDS = tuple(kind for kind in KINDS if kind.group == DRA_GROUP)
 CONFIGURATION = (config.NodeGroup, config.AutoscalingPolicy)

@@ -183,6 +183,9 @@ def nodes_labelled(labels: Labels) -> NodeSelector:
     return NodeSelector((NodeSelectorTerm(equalities(labels)),))
 
 
+TAINT_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
+
+
 class Taint(Struct, frozen=True):
     key: str = ""
     value: str = ""

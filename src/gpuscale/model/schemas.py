@@ -8,7 +8,7 @@ from gpuscale.model.descriptions import DESCRIPTIONS
 from gpuscale.model.dra import SliceContents
 from gpuscale.model.duration import PATTERN, Duration
 from gpuscale.model.kinds import CONFIGURATION, KIND_OF
-from gpuscale.model.meta import Object, Taint
+from gpuscale.model.meta import TAINT_EFFECTS, Object, Taint
 from gpuscale.model.pods import PodSpec
 from gpuscale.model.quantity import Quantity
 
@@ -44,7 +44,7 @@ _OF_FIELD: dict[tuple[type, str], Json] = {
     ),
     (config.PolicySpec, "expanders"): _rules(("self.all(a, self.exists_one(b, a == b))", "an expander is named twice")),
     (Taint, "key"): {"minLength": 1},
-    (Taint, "effect"): {"enum": ["NoSchedule", "PreferNoSchedule", "NoExecute"]},
+    (Taint, "effect"): {"enum": list(TAINT_EFFECTS)},
     # The server fills in only what rules and columns read. Other defaults stay in the code, free to improve.
     (config.NodeGroupSpec, "minSize"): {"default": 0},
     (config.NodeGroupStatus, "targetSize"): {"default": 0},

@@ -133,5 +133,9 @@ class Cart:
                 self.cluster.roll_back(mark)
         return False
 
+    def outcome(self, batches: Sequence[Batch], start: int) -> tuple[int, float]:
+        """Pods left out, then the cost of the purchases since `start`. Lower is better."""
+        return sum(batch.left for batch in batches), round(self.cost_since(start), 9)
+
     def cost_since(self, start: int) -> float:
         return sum(purchase.offer.cost for purchase in self.purchases[start:])

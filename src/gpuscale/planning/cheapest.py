@@ -32,7 +32,7 @@ class Cheapest:
         bounded = bool(shapes) and all(fit.rigid for each in problem.bins for fit in each.fits.values())
         bound = quick_bound(problem) if shapes else 0.0
         pack_greedily(cart, batches, offers)
-        greedy = self._score(batches, start)
+        greedy = cart.outcome(batches, start)
         proven = not greedy[0] and greedy[1] <= bound * _GOOD_ENOUGH
         choiceless = len(awkward) == len(batches) or len(shapes) * len(bins) == 1
         if not (proven or choiceless or len(shapes) > MAX_SHAPES or self._solves >= _SOLVES_PER_PLAN):
@@ -41,15 +41,12 @@ class Cheapest:
             self._solves += 1
             cluster.roll_back(mark)
             self._pack_with_solver(batches, awkward, offers)
-            if self._score(batches, start) >= greedy:
+            if cart.outcome(batches, start) >= greedy:
                 cluster.roll_back(mark)
                 pack_greedily(cart, batches, offers)
             if cart.wants_bound and bounded:
                 bound = max(bound, relax(problem).cost)
         return bound if bounded and not any(batch.left for batch in batches) else None
-
-    def _score(self, batches: Sequence[Batch], start: int) -> tuple[int, float]:
-        return sum(batch.left for batch in batches), round(self._cart.cost_since(start), 9)
 
     def _is_joint(self, batch: Batch, offers: Sequence[Offer]) -> bool:
         shared = any(use.shared_as for use in batch.kind.claims)

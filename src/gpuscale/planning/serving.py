@@ -70,10 +70,11 @@ class Server:
         mark = self.cluster.mark()
         start = len(self.cart.purchases)
         self._place_elsewhere(batches)
-        if self._arriving and (outcome := self._outcome(batches, start)) != (0, 0) and self._may_repack(batches, start):
+        outcome = self.cart.outcome(batches, start)
+        if self._arriving and outcome != (0, 0) and self._may_repack(batches, start):
             self.cluster.roll_back(mark)
             repacked = self._repack(batches)
-            if self._outcome(repacked, start) < outcome:
+            if self.cart.outcome(repacked, start) < outcome:
                 for batch in batches:
                     batch.pods = batch.pods[: batch.done]
                 return kept + batches + repacked
@@ -109,9 +110,6 @@ class Server:
             if not batch.obstacle and not self._coming.seat(batch):
                 self._bought.seat(batch)
         self.expanders.buy_for(batches)
-
-    def _outcome(self, batches: Sequence[Batch], start: int) -> tuple[int, float]:
-        return sum(batch.left for batch in batches), round(self.cart.cost_since(start), 9)
 
     def _may_repack(self, batches: Sequence[Batch], start: int) -> bool:
         """Only if first fit put some pods on the nodes on their way, and left others that a node could hold."""

@@ -6,12 +6,12 @@ from itertools import combinations
 from typing import NamedTuple
 
 from gpuscale.model.config import AutoscalingPolicy, Bounds, NodeGroup, PolicySpec
-from gpuscale.model.meta import Object
+from gpuscale.model.meta import TAINT_EFFECTS, Object
+from gpuscale.model.patterns import compile_pattern
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.model.wording import nearest
 
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?")
-_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 
 
 class Fault(NamedTuple):
@@ -66,8 +66,8 @@ def _group_faults(group: NodeGroup, policy: PolicySpec) -> Iterator[tuple[str, s
         if amount.nano < 0:
             yield f"spec.template.allocatable[{name}]", f"{amount} is negative"
     for i, taint in enumerate(spec.template.taints or ()):
-        if not taint.key or taint.effect not in _EFFECTS:
-            yield f"spec.template.taints[{i}]", f"a taint needs a key, and an effect of {', '.join(_EFFECTS)}"
+        if not taint.key or taint.effect not in TAINT_EFFECTS:
+            yield f"spec.template.taints[{i}]", f"a taint needs a key, and an effect of {', '.join(TAINT_EFFECTS)}"
     for field, size in (("minSize", spec.min_size), ("maxSize", spec.max_size)):
         if size % group.unit_size:
             yield f"spec.{field}", f"{size} is not a whole number of units of {group.unit_size} nodes"
@@ -122,10 +122,8 @@ def _rule_faults(spec: PolicySpec) -> Iterator[tuple[str, ...]]:
 def _pattern_problem(pattern: str) -> str:
     import re2
 
-    options = re2.Options()
-    options.log_errors = False
     try:
-        re2.compile(pattern, options)
+        compile_pattern(pattern)
     except re2.error:
         return f"{pattern!r} is not a regular expression"
     return ""

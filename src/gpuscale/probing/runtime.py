@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from gpuscale.lint.findings import mapping
 from gpuscale.model.errors import InputError
 from gpuscale.preflight.results import Result
 from gpuscale.sources.careful_yaml import load_carefully
@@ -43,12 +44,6 @@ def _read_toml(path: Path, faults: list[str]) -> dict[str, Any]:
     return {}
 
 
-def _table(holder: object, *keys: str) -> dict[str, Any]:
-    for key in keys:
-        holder = holder.get(key) if isinstance(holder, dict) else None
-    return holder if isinstance(holder, dict) else {}
-
-
 def _with_imports(path: Path, root: Path, faults: list[str]) -> Iterator[tuple[Path, dict[str, Any]]]:
     config = _read_toml(path, faults)
     yield path, config
@@ -64,10 +59,10 @@ def _containerd_runtimes(root: Path, faults: list[str]) -> Iterator[str]:
         default, found = "runc", {}
         for path, config in _with_imports(root / main, root, faults):
             # The plugin that holds the runtimes has another name in each version of the format.
-            for plugin in _table(config, "plugins").values():
-                default = _table(plugin, "containerd").get("default_runtime_name", default)
-                for name, runtime in _table(plugin, "containerd", "runtimes").items():
-                    binary = str(_table(runtime, "options").get("BinaryName", ""))
+            for plugin in mapping(config, "plugins").values():
+                default = mapping(plugin, "containerd").get("default_runtime_name", default)
+                for name, runtime in mapping(plugin, "containerd", "runtimes").items():
+                    binary = str(mapping(runtime, "options").get("BinaryName", ""))
                     if "nvidia-container-runtime" in binary:
                         found[name] = path, binary
         for name, (path, binary) in found.items():
@@ -107,6 +102,6 @@ def _cdi_specs(root: Path, faults: list[str]) -> Iterator[str]:
         except InputError as error:
             faults.append(str(error))
         else:
-            for spec in map(_table, specs):
+            for spec in map(mapping, specs):
                 if "nvidia.com/gpu" in str(spec.get("kind")) and spec.get("devices"):
                     yield f"{path}: a CDI spec for {spec['kind']}"

@@ -14,7 +14,7 @@ _WORDINGS: dict[type[ProviderError], str] = {
     PermissionDeniedError: r"AccessDenied|Unauthorized|not authorized|PERMISSION|AuthFailure|AuthorizationFailed"
     r"|ExpiredToken|InvalidClientTokenId|SignatureDoesNotMatch",
 }
-_BY_STATUS: dict[int, type[ProviderError]] = {
+BY_STATUS: dict[int, type[ProviderError]] = {
     401: PermissionDeniedError,
     403: PermissionDeniedError,
     429: ThrottledError,
@@ -24,7 +24,7 @@ _BY_STATUS: dict[int, type[ProviderError]] = {
 def error_from(message: str, status: int = 0) -> ProviderError:
     """Wording comes before the HTTP status, since a quota or a rate limit can be a 403."""
     worded = (error for error, wording in _WORDINGS.items() if re.search(wording, message, re.IGNORECASE))
-    return next(worded, _BY_STATUS.get(status, ProviderError))(" ".join(message.split()))
+    return next(worded, BY_STATUS.get(status, ProviderError))(" ".join(message.split()))
 
 
 def failure_from(message: str) -> Failure:

@@ -8,7 +8,7 @@ from gpuscale.model.dra import DeviceClass, DeviceTaintRule, ResourceClaim, Reso
 from gpuscale.model.meta import NodeSelector, node_named
 from gpuscale.model.nodes import Node
 from gpuscale.model.pods import Pod
-from gpuscale.model.snapshot import Change, Snapshot
+from gpuscale.model.snapshot import Snapshot
 from gpuscale.model.storage import CSINode
 from gpuscale.scheduling.allocator import Grant
 from gpuscale.scheduling.census import Census
@@ -46,8 +46,8 @@ class Cluster:
             if pod.spec.affinity:
                 self.census.expect(pod)
 
-    def sync(self) -> list[Change]:
-        """Catch up with the snapshot, at a cost in step with what changed. Returns the changes."""
+    def sync(self) -> None:
+        """Catch up with the snapshot, at a cost in step with what changed."""
         changes = self.snapshot.take_changes()
         self.regained = []
         if (
@@ -56,7 +56,7 @@ class Cluster:
             or len(self.kinds) + self.census.repeller_count > _MOST_KINDS
         ):
             self._rebuild()
-            return changes
+            return
         self.census.forget_tallies()
         touched: set[str] = set()
         for old, new in changes:
@@ -73,7 +73,6 @@ class Cluster:
                 self.devices.note_claim(old, new)
         reached = self.devices.settle()
         self._refresh(sorted(touched | (set(self.hosts) if reached is None else reached)))
-        return changes
 
     def _refresh(self, names: Iterable[str]) -> None:
         for name in names:

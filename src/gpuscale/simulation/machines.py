@@ -12,7 +12,7 @@ from gpuscale.model.meta import Condition, ObjectMeta, Taint, node_named, nodes_
 from gpuscale.model.nodes import HOLD_TAINT, HOSTNAME, Node, NodeSpec, NodeStatus
 from gpuscale.model.pods import Affinity, NodeAffinity, Pod, PodStatus
 from gpuscale.planning.survey import GroupView
-from gpuscale.providers.sandbox.driver import as_published
+from gpuscale.providers.sandbox.driver import as_published, version_labels
 from gpuscale.simulation import claims
 from gpuscale.simulation.controllers import RUNNING, Controllers
 from gpuscale.simulation.world import World
@@ -61,9 +61,7 @@ class Machines:
                 self._publish(name, [replace(s, node_selector=reach) for s in slice_specs(slices, f"unit-{unit_id}")])
         labels = {**template.labels, **node.metadata.labels}
         if "nvidia.com/gpu.present" in labels:
-            full = self.settings.driver_version
-            version = {"full": full, **dict(zip(("major", "minor", "revision"), full.split("."), strict=False))}
-            labels = {f"nvidia.com/cuda.driver-version.{part}": value for part, value in version.items()} | labels
+            labels = version_labels(self.settings.driver_version) | labels
         startup = self._spec.startup_taints
         taints = tuple(t for t in node.spec.taints if t.key == HOLD_TAINT or not is_startup_taint(t, startup))
         resources = {**node.allocatable, **{k: v for k, v in template.allocatable.items() if is_extended(k)}}

@@ -152,11 +152,3 @@ class Simulation:
             elif each.waited is None and not pod.spec.node_name and each.job.duration < math.inf:
                 summary = f"it was wanted for {show_duration(each.job.duration)}, and got no node in that time"
                 yield Unserved(pod.key, "too-late", summary)
-
-
-def simulate(
-    snapshot: Snapshot, jobs: Iterable[Job] = (), *, seed: int = 0, until: float | None = None, start: float = START
-) -> Result:
-    simulation = Simulation(snapshot, jobs, seed=seed, start=start)
-    simulation.run(until)
-    return simulation.result()

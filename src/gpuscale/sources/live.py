@@ -12,14 +12,13 @@ from gpuscale.kube.discovery import Discovery
 from gpuscale.model.codec import convert, decode
 from gpuscale.model.config import STATUS_LABEL, StatusRecord
 from gpuscale.model.errors import InputError
-from gpuscale.model.kinds import KINDS, Kind
+from gpuscale.model.kinds import ALL_KINDS, KINDS, Kind
 from gpuscale.model.meta import Object, ObjectMeta
 from gpuscale.model.pods import Gate, Pod, PodSpec
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.planning.protections import SAFE_TO_EVICT
 
 PLANNING_KINDS = tuple(kind for kind in KINDS if kind.planning or kind.struct is StatusRecord)
-ALL_KINDS = tuple(kind for kind in KINDS if kind.plural)
 
 
 class Unusable(NamedTuple):

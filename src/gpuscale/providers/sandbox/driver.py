@@ -1,4 +1,4 @@
-"""The ResourceSlices that a sandbox node publishes."""
+"""The ResourceSlices and labels that a sandbox node publishes."""
 
 from collections.abc import Sequence
 
@@ -22,6 +22,12 @@ def as_published(slices: Sequence[SliceContents], node: str, driver_version: str
         return replace(device, attributes=version | attributes)
 
     return [replace(each, devices=tuple(published(each.driver, device) for device in each.devices)) for each in slices]
+
+
+def version_labels(driver_version: str) -> dict[str, str]:
+    """As feature discovery writes them."""
+    parts = dict(zip(("major", "minor", "revision"), driver_version.split("."), strict=False), full=driver_version)
+    return {f"nvidia.com/cuda.driver-version.{part}": value for part, value in parts.items()}
 
 
 def laid_out(slices: Sequence[SliceContents], *, counters_apart: bool) -> list[SliceContents]:

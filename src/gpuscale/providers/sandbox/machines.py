@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import cached_property, partial
 
 from gpuscale.hardware.accelerators import is_extended
+from gpuscale.hardware.prediction import AFTER_BOOT_LABELS
 from gpuscale.hardware.templates import CATALOG, Template, build_template, by_driver, slice_specs
 from gpuscale.kube.client import ApiError, Client, path_of
 from gpuscale.model.codec import Json, to_plain
@@ -15,13 +16,12 @@ from gpuscale.model.meta import nodes_labelled, rfc3339
 from gpuscale.model.nodes import HOLD_TAINT, HOSTNAME, Node
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.providers.sandbox.chores import Chore
-from gpuscale.providers.sandbox.driver import as_published, laid_out
+from gpuscale.providers.sandbox.driver import as_published, laid_out, version_labels
 from gpuscale.providers.sandbox.provider import SCHEME
 
 _DRIVER_UP = "sandbox.gpuscale.dev/driver-up"
 _PUBLISHER = "sandbox.gpuscale.dev/published-by"
 _SLICES = "resource.k8s.io/v1", "resourceslices"
-_AFTER_BOOT = ("nvidia.com/", "feature.node.kubernetes.io/")
 
 
 def ready_condition(now: float) -> Json:
@@ -95,11 +95,7 @@ class Machines:
                 self._publish(slices, node, f"unit-{unit_id}", reach)
         labels = {k: v for k, v in template.labels.items() if _comes_after_boot(k, template)}
         if "nvidia.com/gpu.present" in labels:
-            version = dict(zip(("major", "minor", "revision"), settings.driver_version.split("."), strict=False))
-            labels |= {
-                f"nvidia.com/cuda.driver-version.{k}": v
-                for k, v in (version | {"full": settings.driver_version}).items()
-            }
+            labels |= version_labels(settings.driver_version)
         resources = to_plain(template.allocatable)
         self._client.patch(path, {"metadata": {"labels": labels}})
         current = self._client.patch(f"{path}/status", {"status": {"capacity": resources, "allocatable": resources}})
@@ -142,4 +138,4 @@ class Machines:
 
 
 def _comes_after_boot(label: str, template: Template) -> bool:
-    return template.origins.get(label) == CATALOG and label.startswith(_AFTER_BOOT)
+    return template.origins.get(label) == CATALOG and label.startswith(AFTER_BOOT_LABELS)

@@ -10,7 +10,8 @@ from gpuscale.model.codec import Json
 from gpuscale.model.config import NodeGroup, NodeTemplate, SandboxProvider
 from gpuscale.model.machines import Failure, GroupReport, Machine
 from gpuscale.model.nodes import Node
-from gpuscale.providers.interface import PermissionDeniedError, ProviderError, ThrottledError
+from gpuscale.providers.failures import BY_STATUS
+from gpuscale.providers.interface import ProviderError
 
 SCHEME = "sandbox://"
 _CONFLICTS = 5
@@ -104,5 +105,4 @@ class Sandbox:
 
 
 def _typed(error: ApiError) -> ProviderError:
-    kinds = {401: PermissionDeniedError, 403: PermissionDeniedError, 429: ThrottledError}
-    return kinds.get(error.status, ProviderError)(str(error))
+    return BY_STATUS.get(error.status, ProviderError)(str(error))

@@ -9,6 +9,7 @@ from typing import Any
 
 from cel_expr_python import cel
 
+from gpuscale.model.patterns import compile_pattern
 from gpuscale.model.quantity import NANO, Quantity
 from gpuscale.scheduling.cel import values
 from gpuscale.scheduling.cel.values import Box
@@ -84,11 +85,7 @@ def _succeeds(function: Callable[..., object]) -> Callable[..., bool]:
 
 
 def _find_all(text: str, pattern: str, most: int = -1) -> list[str]:
-    import re2
-
-    options = re2.Options()
-    options.log_errors = False
-    found = [match.group() for match in re2.finditer(pattern, text, options)]
+    found = [match.group() for match in compile_pattern(pattern).finditer(text)]
     return found if most < 0 else found[:most]
 
 

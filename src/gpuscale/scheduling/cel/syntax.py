@@ -4,7 +4,6 @@ The engine hands it over only as a serialized cel.expr.CheckedExpr. The few mess
 protobuf wire format, which spares every command the import of a protobuf runtime.
 """
 
-from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 
@@ -16,13 +15,6 @@ class Expr(NamedTuple):
     """A call's receiver comes first. A loop has its range, start, condition, step and result."""
     variables: tuple[str, ...] = ()
     """A loop's accumulator, then its iteration variables."""
-
-    def walk(self) -> Iterator["Expr"]:
-        waiting = [self]
-        while waiting:
-            expr = waiting.pop()
-            yield expr
-            waiting += expr.parts
 
     @property
     def is_binding(self) -> bool:

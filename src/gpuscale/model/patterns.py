@@ -1,0 +1,12 @@
+"""Regular expressions as Kubernetes reads them, which match in linear time."""
+
+from typing import Any
+
+
+def compile_pattern(pattern: str) -> Any:
+    """Raises re2.error, and logs nothing. The engine is imported here, since few commands need it."""
+    import re2
+
+    options = re2.Options()
+    options.log_errors = False
+    return re2.compile(pattern, options)

@@ -121,8 +121,7 @@ def test_an_expired_watch_lists_again_and_a_broken_one_is_stale(server):
     watch = ClusterWatch(server.client, [find_kind("v1", "Node")])
     watch.start()
     try:
-        eventually(lambda: "away" in watch.stale, "the watch to break")
-        watch.catch_up()
+        eventually(lambda: watch.catch_up() or "away" in watch.stale, "the watch to break")
     finally:
         watch.stop()
     assert sorted(watch.snapshot.all(Node)) == ["b", "c"]

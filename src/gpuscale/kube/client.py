@@ -2,7 +2,7 @@
 
 import copy
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -21,8 +21,10 @@ _LONGEST_PAUSE = 30.0
 class ApiError(ClusterError):
     """The server said no. A `status` of 0 means that no answer came, so the request may or may not have been done."""
 
-    def __init__(self, status: int, message: str, retry_after: float | None = None) -> None:
+    def __init__(self, status: int, message: str, retry_after: float | None = None, causes: Sequence[str] = ()) -> None:
         super().__init__(message)
+        self.causes = causes
+        """The `reason` of each of the Status's `details.causes`."""
         self.status = status
         self.retry_after = retry_after
 
@@ -35,6 +37,19 @@ class _PageMeta(msgspec.Struct, rename="camel"):
 class _Page(msgspec.Struct):
     metadata: _PageMeta
     items: list[msgspec.Raw] | None = None
+
+
+class _Cause(msgspec.Struct):
+    reason: str = ""
+
+
+class _Details(msgspec.Struct, frozen=True):
+    causes: tuple[_Cause, ...] = ()
+
+
+class _Status(msgspec.Struct):
+    message: str
+    details: _Details = _Details()
 
 
 def path_of(api_version: str, plural: str, name: str = "", namespace: str = "", sub: str = "") -> str:
@@ -209,8 +224,9 @@ class Client:
 
 def _refusal(response: urllib3.BaseHTTPResponse) -> ApiError:
     try:
-        message = str(msgspec.json.decode(response.data)["message"])
-    except (msgspec.DecodeError, KeyError, TypeError):
-        message = f"the API server answered {response.status} {response.reason}"
+        status = msgspec.json.decode(response.data, type=_Status)
+    except (msgspec.DecodeError, RecursionError):
+        status = _Status(f"the API server answered {response.status} {response.reason}")
     after = response.headers.get("Retry-After", "")
-    return ApiError(response.status, message, float(after) if after.isdecimal() else None)
+    causes = [cause.reason for cause in status.details.causes]
+    return ApiError(response.status, status.message, float(after) if after.isdecimal() else None, causes)

@@ -25,6 +25,8 @@ class Snapshot:
         self.taken_at: float | None = None
         self.unknown: dict[type[Object], str] = {}
         """Kinds that could not be read, with the reason. Unknown is not empty."""
+        self.stale: dict[type[Object], str] = {}
+        """Kinds whose watch is broken, with the reason. Their objects are as they were last seen."""
         self.invalid: dict[tuple[type[Object], str], str] = {}
         """Single objects of a live cluster that could not be used, with the reason."""
         self.origins: dict[tuple[type[Object], str], str] = {}

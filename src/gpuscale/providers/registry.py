@@ -1,6 +1,6 @@
 """From a NodeGroup to its provider. Each is imported only when a group asks for it, since the SDKs are extras."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -20,6 +20,8 @@ class Connections:
     """Where Cluster API's objects are. Often the cluster itself."""
     namespace: str
     """The controller's own."""
+    fence: Callable[[], None] = lambda: None
+    """Raises to forbid a write. The two clients call it by themselves."""
 
 
 def make_provider(group: NodeGroup, connections: Connections) -> Provider:

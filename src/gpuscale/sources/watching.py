@@ -13,9 +13,8 @@ from gpuscale.kube.client import ApiError, Client, path_of
 from gpuscale.kube.discovery import Discovery
 from gpuscale.model.errors import ClusterError
 from gpuscale.model.kinds import Kind
-from gpuscale.model.meta import Object
-from gpuscale.model.snapshot import Snapshot
-from gpuscale.sources.live import Unusable, decode_live, list_kind, store
+from gpuscale.sources.live import decode_live, list_kind
+from gpuscale.sources.view import ClusterView
 
 log = logging.getLogger(__name__)
 
@@ -37,22 +36,20 @@ class _Event(msgspec.Struct):
     object: msgspec.Raw
 
 
-class ClusterWatch:
+class ClusterWatch(ClusterView):
     """A thread for each kind queues what changes. Only `catch_up` touches the snapshot, on its caller's thread."""
 
     def __init__(self, client: Client, kinds: Iterable[Kind], on_change: Callable[[], None] = lambda: None) -> None:
-        self.snapshot = Snapshot()
-        self._pinned: set[tuple[type[Object], str]] = set()
+        self._kinds = list(kinds)
+        super().__init__(self._kinds)
         self._client = client
         self._on_change = on_change
         self._updates: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._stopped = threading.Event()
-        self._problems = dict.fromkeys(kinds, "not listed yet")
-        self._unlisted = set(self._problems)
 
     def start(self) -> None:
         self._client.get("/version")  # a cluster that cannot be reached at all is an error, not a long wait
-        for kind in list(self._problems):
+        for kind in self._kinds:
             threading.Thread(target=self._follow, args=(kind,), name=f"watch {kind.resource}", daemon=True).start()
 
     def wait_until_listed(self) -> None:
@@ -60,26 +57,8 @@ class ClusterWatch:
         while not self.listed and not self._stopped.wait(0.05):
             self.catch_up()
 
-    def pin(self, add: Callable[[Snapshot], None]) -> None:
-        """What `add` puts in is never replaced or removed by the cluster's objects of the same name."""
-        self.snapshot.take_changes()
-        add(self.snapshot)
-        self._pinned = {(type(new), new.key) for _, new in self.snapshot.take_changes() if new} | set(
-            self.snapshot.origins
-        )
-
     def stop(self) -> None:
         self._stopped.set()
-
-    @property
-    def listed(self) -> bool:
-        """Whether every kind has been read once, and `catch_up` has seen it."""
-        return not self._unlisted
-
-    @property
-    def stale(self) -> str:
-        """Why the snapshot may be behind the cluster, if it may."""
-        return next((f"{kind.resource}: {why}" for kind, why in list(self._problems.items()) if why), "")
 
     def catch_up(self) -> None:
         for _ in range(self._updates.qsize()):
@@ -97,23 +76,24 @@ class ClusterWatch:
                 if not version:
                     api_version = Discovery(self._client).api_version(kind.group, kind.plural, kind.versions)
                     objects, version = list_kind(self._client, kind, api_version) if api_version else ([], "")
-                    self._post(partial(self._replace, kind, objects, ""))
+                    self._post(partial(self.replace, kind, objects))
                 if api_version:
                     started = time.monotonic()
                     for reached in self._watch(kind, api_version, version):
                         version, failures = reached, 0
                     pause = 1 - (time.monotonic() - started)
                 else:
-                    self._problems[kind], pause = "", _RECHECK_SECONDS  # its CRD may be installed later
+                    self._post(partial(self.note_current, kind))
+                    pause = _RECHECK_SECONDS  # its CRD may be installed later
             except (ClusterError, msgspec.DecodeError) as error:
                 status = error.status if isinstance(error, ApiError) else 0
                 failures += 1
                 version = "" if status in (403, 404, 410, 504) else version
                 pause = getattr(error, "retry_after", None) or min(0.1 * 2 ** min(failures, 9), 5.0)
-                self._problems[kind] = str(error)
+                self._post(partial(self.note_broken, kind, str(error)))
                 if status == 403 and failures > 2:  # a server that has just started refuses all until RBAC is loaded
-                    self._post(partial(self._replace, kind, [], "forbidden"))
-                    self._problems[kind], pause = "", _RECHECK_SECONDS
+                    self._post(partial(self.note_forbidden, kind))
+                    pause = _RECHECK_SECONDS
                 if failures == 3:
                     log.warning("cannot watch", extra={"resource": kind.resource, "error": str(error)})
             self._stopped.wait(pause)
@@ -126,7 +106,7 @@ class ClusterWatch:
             if self._stopped.is_set():
                 return
             if not line:
-                self._problems[kind] = ""
+                self._post(partial(self.note_current, kind))
                 continue
             event = msgspec.json.decode(line, type=_Event)
             if event.type == "ERROR":
@@ -135,29 +115,6 @@ class ClusterWatch:
             if event.type != "BOOKMARK":
                 obj = decode_live(kind, api_version, event.object)
                 self._post(
-                    partial(self._remove, kind, obj.key) if event.type == "DELETED" else partial(self._put, kind, obj)
+                    partial(self.remove, kind, obj.key) if event.type == "DELETED" else partial(self.put, kind, obj)
                 )
             yield msgspec.json.decode(event.object, type=_Envelope).metadata.resource_version
-
-    def _put(self, kind: Kind, obj: Object | Unusable) -> None:
-        if (kind.struct, obj.key) not in self._pinned:
-            store(self.snapshot, obj)
-
-    def _remove(self, kind: Kind, key: str) -> None:
-        if (kind.struct, key) not in self._pinned:
-            self.snapshot.remove(kind.struct, key)
-            self.snapshot.invalid.pop((kind.struct, key), None)
-
-    def _replace(self, kind: Kind, objects: list[Object | Unusable], unknown: str) -> None:
-        held = {
-            *self.snapshot.all(kind.struct),
-            *(key for struct, key in self.snapshot.invalid if struct is kind.struct),
-        }
-        for key in held - {obj.key for obj in objects}:
-            self._remove(kind, key)
-        for obj in objects:
-            self._put(kind, obj)
-        self.snapshot.unknown.pop(kind.struct, None)
-        if unknown:
-            self.snapshot.unknown[kind.struct] = unknown
-        self._unlisted.discard(kind)

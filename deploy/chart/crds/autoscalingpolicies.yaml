@@ -391,6 +391,13 @@ spec:
                     type: integer
                     minimum: 1
                     maximum: 100000
+                  futileMax:
+                    description: 'The longest wait before a purchase or a drain that came to nothing is repeated. Default:
+                      6h.'
+                    x-kubernetes-int-or-string: true
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                    minimum: 0
+                    maximum: 0
               batching:
                 description: How long to wait for more pending pods before deciding.
                 type: object

@@ -420,3 +420,70 @@ spec:
                     lastTransitionTime:
                       type: string
                       format: date-time
+              templateCorrection:
+                description: Set while the template yields to a node that came with less.
+                type: object
+                required:
+                - node
+                - message
+                - pieces
+                properties:
+                  node:
+                    description: The node that showed it.
+                    type: string
+                  message:
+                    description: How that node differs from the template.
+                    type: string
+                  pieces:
+                    description: The resources, labels, drivers and taints that differ.
+                    type: array
+                    items:
+                      type: string
+                  actual:
+                    description: What the node has in their place.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  until:
+                    description: When the template gets another chance. Left out if it gets none.
+                    type: string
+                    format: date-time
+                  nodes:
+                    description: 'How many nodes in a row have differed so. Default: 1.'
+                    type: integer
+              retries:
+                description: Purchases and drains that came to nothing, and when each is tried again.
+                type: array
+                items:
+                  type: object
+                  required:
+                  - reason
+                  - names
+                  properties:
+                    reason:
+                      description: What went wrong.
+                      type: string
+                      enum:
+                      - does-not-fit
+                      - drain-failed
+                      - incomplete-set
+                      - no-place
+                      - not-scheduled
+                      - not-tried
+                      - pinned
+                      - unused
+                      maxLength: 14
+                    names:
+                      description: The pods, gangs, workloads, nodes or group that it holds for.
+                      type: array
+                      items:
+                        type: string
+                    message:
+                      description: The same, in words.
+                      type: string
+                    until:
+                      description: When the wait ends. Left out if it lasts as long as they do.
+                      type: string
+                      format: date-time
+                    failures:
+                      description: 'Failures in a row. Default: 1.'
+                      type: integer

@@ -73,7 +73,7 @@ def _whole_process(path: str) -> tuple[float, int | None]:
     return time.perf_counter() - start, megabytes
 
 
-def _no_provider(_: object) -> NoReturn:
+def _no_provider(*_: object) -> NoReturn:
     raise AssertionError("the generated groups name no provider")
 
 
@@ -98,7 +98,6 @@ def _warm_loop(snapshot: Snapshot) -> float:
         for pod in list(itertools.islice(pods.values(), turn, None, max(1, len(pods) // _CHANGES))):
             snapshot.put(replace(pod, metadata=replace(pod.metadata, annotations={"turn": str(turn)})))
         start = time.perf_counter()
-        step = autoscaler.step(_NOW_SECONDS + 30 + turn)
+        autoscaler.step(_NOW_SECONDS + 30 + turn)
         times.append(time.perf_counter() - start)
-        assert step.decision is not None
     return sorted(times)[1]

@@ -1,10 +1,20 @@
 """All that the loop does to a cluster, and what it tells of it."""
 
 from collections.abc import Callable
-from typing import Literal, NamedTuple, Protocol
+from typing import Generic, Literal, NamedTuple, Protocol, TypeVar
 
 from gpuscale.model.nodes import Node
 from gpuscale.model.pods import Pod
+
+T = TypeVar("T")
+
+
+class Fresh(NamedTuple, Generic[T]):
+    """An object as it is now, not as last watched."""
+
+    obj: T
+    version: str = ""
+    """A write that names it fails if the object has changed since."""
 
 
 class Actions(Protocol):
@@ -13,15 +23,20 @@ class Actions(Protocol):
     def set_taint(self, node: Node, key: str, present: bool) -> None:
         """Add or remove a NoSchedule taint. Does nothing if the node is gone."""
 
-    def annotate(self, node: Node, key: str, value: str) -> None: ...
+    def annotate(self, node: Node, key: str, value: str | None, version: str = "") -> None:
+        """None removes it."""
 
     def nominate(self, pod: Pod, node: str) -> None: ...
 
-    def evict(self, pod: Pod) -> bool:
+    def evict(self, pod: Pod, version: str) -> bool:
         """False if a disruption budget refuses for now."""
 
-    def read_node(self, name: str) -> tuple[Node | None, list[Pod]]:
-        """A node and its pods as they are now, not as last watched."""
+    def read_node(self, name: str) -> Fresh[Node] | None: ...
+
+    def read_pods(self, node: str) -> list[Fresh[Pod]]: ...
+
+    def list_nodes(self) -> list[Node]:
+        """All of them, as they are now."""
 
 
 class Deed(NamedTuple):

@@ -1,13 +1,27 @@
 """The loop's actions, on a real API server."""
 
+from typing import TypeVar
+
+import msgspec
+
+from gpuscale.control.actions import Fresh
 from gpuscale.kube.client import ApiError, Client, path_of
-from gpuscale.model.codec import convert
+from gpuscale.model.errors import ClusterError
 from gpuscale.model.kinds import KIND_OF
 from gpuscale.model.nodes import Node
 from gpuscale.model.pods import Pod
 from gpuscale.sources.live import Unusable, decode_live
 
+T = TypeVar("T", Node, Pod)
 _CONFLICTS = 5
+
+
+class _Version(msgspec.Struct, rename="camel"):
+    resource_version: str
+
+
+class _Versioned(msgspec.Struct):
+    metadata: _Version
 
 
 class ApiActions:
@@ -23,7 +37,8 @@ class ApiActions:
                 return
             taints = current["spec"].get("taints", [])
             others = [taint for taint in taints if taint["key"] != key]
-            if present == (len(others) < len(taints)):
+            blocks = any(taint["key"] == key and taint["effect"] != "PreferNoSchedule" for taint in taints)
+            if blocks if present else others == taints:
                 return
             wanted = [*others, {"key": key, "effect": "NoSchedule"}] if present else others
             meta = {"resourceVersion": current["metadata"]["resourceVersion"]}
@@ -34,8 +49,12 @@ class ApiActions:
                 if error.status not in (404, 409) or attempt == _CONFLICTS:
                     raise
 
-    def annotate(self, node: Node, key: str, value: str) -> None:
-        self._patch_if_there(path_of("v1", "nodes", node.name), {"metadata": {"annotations": {key: value}}})
+    def annotate(self, node: Node, key: str, value: str | None, version: str = "") -> None:
+        path, meta = path_of("v1", "nodes", node.name), {"annotations": {key: value}}
+        if version:
+            self._client.patch(path, {"metadata": {**meta, "resourceVersion": version}})
+        else:
+            self._patch_if_there(path, {"metadata": meta})
 
     def nominate(self, pod: Pod, node: str) -> None:
         path = path_of("v1", "pods", pod.name, pod.namespace, "status")
@@ -48,24 +67,41 @@ class ApiActions:
             if error.status not in (404, 409, 422):  # gone, made again, or bound meanwhile
                 raise
 
-    def evict(self, pod: Pod) -> bool:
+    def evict(self, pod: Pod, version: str) -> bool:
+        """Only as it was read: a pod can be annotated to stay at any moment."""
         eviction = {
             "apiVersion": "policy/v1",
             "kind": "Eviction",
             "metadata": {"name": pod.name, "namespace": pod.namespace},
-            "deleteOptions": {"preconditions": {"uid": pod.metadata.uid}},
+            "deleteOptions": {"preconditions": {"uid": pod.metadata.uid, "resourceVersion": version}},
         }
         try:
             self._client.call("POST", path_of("v1", "pods", pod.name, pod.namespace, "eviction"), eviction, attempts=1)
         except ApiError as error:
-            if error.status not in (404, 409, 429):
+            if "DisruptionBudget" in error.causes:
+                return False
+            if error.status == 429:
+                raise ClusterError(f"the API server throttles the eviction of {pod.key}: {error}") from None
+            if error.status != 404:
                 raise
-            return error.status == 404
         return True
 
-    def read_node(self, name: str) -> tuple[Node | None, list[Pod]]:
-        node = self._client.find(path_of("v1", "nodes", name))
-        items, _ = self._client.list_raw(path_of("v1", "pods"), fieldSelector=f"spec.nodeName={name}")
-        decoded = (decode_live(KIND_OF[Pod], "v1", item) for item in items)
-        pods = [each.stand_in if isinstance(each, Unusable) else each for each in decoded]
-        return convert(node, Node) if node else None, [pod for pod in pods if isinstance(pod, Pod)]
+    def read_node(self, name: str) -> Fresh[Node] | None:
+        return next(iter(self._list(Node, fieldSelector=f"metadata.name={name}")), None)
+
+    def read_pods(self, node: str) -> list[Fresh[Pod]]:
+        return self._list(Pod, fieldSelector=f"spec.nodeName={node}")
+
+    def list_nodes(self) -> list[Node]:
+        return [each.obj for each in self._list(Node)]
+
+    def _list(self, struct: type[T], **query: str) -> list[Fresh[T]]:
+        """Whole or not at all: what is left out would be taken to be absent."""
+        found, kind = [], KIND_OF[struct]
+        for item in self._client.list_raw(path_of("v1", kind.plural), **query)[0]:
+            decoded = decode_live(kind, "v1", item)
+            obj = decoded.stand_in if isinstance(decoded, Unusable) else decoded
+            if not isinstance(obj, struct):
+                raise ClusterError(f"{kind.name} {decoded.key} cannot be read")
+            found.append(Fresh(obj, msgspec.json.decode(item, type=_Versioned).metadata.resource_version))
+        return found

@@ -1,123 +1,73 @@
-"""Requests that are not filled, machines that never register, and nodes that never come up."""
+"""What is done about requests that are not filled, machines that never register, and nodes that never come up."""
 
-import math
+from collections.abc import Sequence
 
 from gpuscale.control.actions import Deed, Record
+from gpuscale.control.backoff import back_off, note_success
+from gpuscale.control.deletion import DeletionGate, KeepError
 from gpuscale.control.groups import ManagedGroup
+from gpuscale.control.requests import Stage, Transition
 from gpuscale.model.duration import show_duration
+from gpuscale.model.errors import ClusterError
 from gpuscale.model.wording import counted, listed
-from gpuscale.planning.lifecycle import Phase
 from gpuscale.planning.survey import GroupView, Survey
-from gpuscale.providers.interface import ProviderError
 
-_UNFILLED = ""
-"""Stands among the machines for the part of the target that has none."""
+_RETRY = 10.0
 
 
 class Deadlines:
-    """Clocks start when this process first sees a thing missing, so a restart only ever waits longer."""
-
-    def __init__(self, record: Record) -> None:
+    def __init__(self, gate: DeletionGate, record: Record) -> None:
+        self._gate = gate
         self._record = record
-        self._missing_since: dict[str, dict[str, float]] = {}
-        self._starting: dict[str, set[str]] = {}
-        self._known: dict[str, set[str]] = {}
-        self.failed_nodes: set[str] = set()
-        """Nodes that were seen to miss their deadline. They have had their time."""
-        self.due = math.inf
+        self.next_try: dict[str, float] = {}
+        """For each group whose failed requests are still there. Looking for a machine's node lists every node."""
 
     def enforce(
-        self, managed: ManagedGroup, view: GroupView, survey: Survey, pods: tuple[str, ...], now: float
-    ) -> bool:
-        """Returns whether anything changed, so that the survey must be taken again."""
-        before = managed.state.status, managed.state.report, managed.state.overdue
-        self._watch_boots(managed, view, survey, pods, now)
-        try:
-            self._watch_machines(managed, view, survey, pods, now)
-        except ProviderError as error:
-            self._record(Deed(now, "notice", view.name, f"a request that failed could not be withdrawn: {error}"))
-        return before != (managed.state.status, managed.state.report, managed.state.overdue)
-
-    def _watch_boots(
-        self, managed: ManagedGroup, view: GroupView, survey: Survey, pods: tuple[str, ...], now: float
+        self, managed: ManagedGroup, view: GroupView, survey: Survey, transitions: Sequence[Transition], now: float
     ) -> None:
-        watched = self._starting.get(view.name, set())
-        starting = self._starting[view.name] = set()
-        known, self._known[view.name] = self._known.get(view.name, set()), {f.host.name for f in view.nodes}
-        last = view.status.last_scale_up.timestamp() - 1 if view.status.last_scale_up else math.inf
-        for facts in view.nodes:
-            name = facts.host.name
-            if facts.phase is Phase.STARTING:
-                starting.add(name)
-                if (deadline := facts.created + view.provision_time) > now:
-                    self.due = min(self.due, deadline)
-            elif facts.phase is Phase.READY:
-                recovering = view.status.failed_boots or view.status.backoff
-                if recovering and (name in watched or (name not in known and facts.created >= last)):
-                    managed.note_success(now)
-            elif name in watched and facts.phase in (Phase.FAILED_BOOT, Phase.UNREADY):
-                self.failed_nodes.add(name)
+        deadline = show_duration(view.provision_time)
+        for request, _, reached in transitions:
+            if reached is Stage.READY:
+                note_success(managed, now)
+            elif reached is Stage.FAILED_BOOT:
+                facts = survey.nodes[request.node]
                 lacking = listed(sorted(view.template.required - facts.inventory.offered))
                 fault = f"did not offer {lacking}" if facts.ready and lacking else "did not become ready"
-                message = f"node {name} {fault} within {show_duration(view.provision_time)}"
-                managed.back_off("failed-boot", message, pods, survey.policy, now)
+                self._back_off(managed, "failed-boot", f"node {request.node} {fault} within {deadline}", survey, now)
+            elif reached is Stage.UNREGISTERED and request.digest:
+                self._back_off(managed, "failed-boot", f"its machines did not register within {deadline}", survey, now)
+        if not managed.requests.at(Stage.UNFILLED, Stage.UNREGISTERED):
+            self.next_try.pop(view.name, None)
+        elif transitions or now >= self.next_try.get(view.name, now):
+            self.next_try[view.name] = now + _RETRY
+            try:
+                self._cancel_unfilled(managed, deadline, survey, now)
+                self._delete_unregistered(managed, deadline, survey, now)
+            except ClusterError as error:
+                self._record(Deed(now, "notice", view.name, f"a request that failed could not be withdrawn: {error}"))
 
-    def _watch_machines(
-        self, managed: ManagedGroup, view: GroupView, survey: Survey, pods: tuple[str, ...], now: float
-    ) -> None:
-        report = managed.state.report
-        if report is None:
-            return
-        members = {facts.host.node.spec.provider_id for facts in view.nodes}
-        live = [machine.provider_id for machine in report.machines if machine.state != "deleting"]
-        unfilled = report.target - len(live)
-        missing = [*(machine for machine in live if machine not in members), *[_UNFILLED] * (unfilled > 0)]
-        earlier = self._missing_since.get(view.name, {})
-        since = self._missing_since[view.name] = {machine: earlier.get(machine, now) for machine in missing}
-        if unfilled > 0 and view.status.last_scale_up:
-            since[_UNFILLED] = max(since[_UNFILLED], view.status.last_scale_up.timestamp())
-        late = {machine for machine, start in since.items() if now >= start + view.provision_time}
-        self.due = min(
-            [self.due, *(start + view.provision_time for machine, start in since.items() if machine not in late)]
-        )
-        failed = unfilled > 0 and (report.failure is not None or _UNFILLED in late)
-        managed.state.overdue = len(late - {_UNFILLED}) + (unfilled if failed else 0)
-        if managed.state.out_of_reach or view.group.spec.paused or survey.policy.paused:
-            return
-        deadline = show_duration(view.provision_time)
-        if failed:
-            unexplained = "timeout", f"{counted(unfilled, 'machine')} did not come within {deadline}"
+    def _back_off(self, managed: ManagedGroup, reason: str, message: str, survey: Survey, now: float) -> None:
+        pods = tuple(pod for request in managed.requests.open for pod in request.purpose.pods)
+        back_off(managed, reason, message, pods, survey.policy, self._record, now)
+
+    def _cancel_unfilled(self, managed: ManagedGroup, deadline: str, survey: Survey, now: float) -> None:
+        unfilled, report = managed.requests.at(Stage.UNFILLED), managed.state.report
+        if unfilled and report and not self._gate.obstacle_to_resizing(managed, survey):
+            unexplained = "timeout", f"{counted(len(unfilled), 'machine')} did not come within {deadline}"
             reason, message = (report.failure.kind, report.failure.message) if report.failure else unexplained
-            managed.back_off(reason, message, pods, survey.policy, now)
+            self._back_off(managed, reason, message, survey, now)
             managed.take_back(now)
-            managed.state.overdue -= unfilled
-        if late := late - {_UNFILLED}:
-            self._delete_unregistered(managed, survey, sorted(late), members - set(live), now)
-            if managed.state.report is not report:
-                managed.back_off(
-                    "failed-boot", f"its machines did not register within {deadline}", pods, survey.policy, now
-                )
 
-    def _delete_unregistered(
-        self, managed: ManagedGroup, survey: Survey, late: list[str], strays: set[str], now: float
-    ) -> None:
-        """A machine is taken to have no node only if every node is accounted for. It may otherwise be running pods."""
+    def _delete_unregistered(self, managed: ManagedGroup, deadline: str, survey: Survey, now: float) -> None:
         name = managed.group.name
-        nodes = [facts.host.node for facts in survey.nodes.values()]
-        elsewhere = {node.spec.provider_id for node in nodes}
-        doubt = any(node.ready and (not node.spec.provider_id or node.spec.provider_id in strays) for node in nodes)
-        for machine in late:
-            if machine in elsewhere:
-                self._record(
-                    Deed(now, "notice", name, f"machine {machine} is kept: its node does not match the nodeSelector")
-                )
-            elif doubt:
-                reason = "a node has no providerID that its provider knows, and may be this machine"
-                self._record(
-                    Deed(now, "notice", name, f"machine {machine} seems not to have registered, but is kept: {reason}")
-                )
-            else:
-                managed.delete(machine, now)
-                managed.state.overdue -= 1
-                message = f"deleted machine {machine}, which never registered"
-                self._record(Deed(now, "scale-down", name, message, 1, reason="unregistered"))
+        for machine in sorted(request.provider_id for request in managed.requests.at(Stage.UNREGISTERED)):
+            if self._gate.obstacle(managed, survey):
+                return
+            try:
+                self._gate.delete_unregistered(machine, managed, survey, now)
+            except KeepError as reason:
+                self._record(Deed(now, "notice", name, f"machine {machine} is kept: {reason}"))
+                continue
+            message = f"deleted machine {machine}, which never registered"
+            self._record(Deed(now, "scale-down", name, message, 1, reason="unregistered"))
+            self._back_off(managed, "failed-boot", f"its machines did not register within {deadline}", survey, now)

@@ -4,11 +4,14 @@ from gpuscale.model.config import NodeTemplate
 from gpuscale.model.machines import GroupReport
 from gpuscale.providers.interface import Provider
 
+Fence = Callable[[], None]
+"""Raises ClusterError to forbid a write."""
+
 
 class FencedProvider:
     """Calls `check`, which raises to forbid it, just before each change."""
 
-    def __init__(self, provider: Provider, check: Callable[[], None]) -> None:
+    def __init__(self, provider: Provider, check: Fence) -> None:
         self._provider = provider
         self._check = check
 

@@ -1,25 +1,27 @@
-"""The loop's dealings with each group's provider: reports, growth, deadlines and back-off."""
+"""The loop's dealings with each group's provider."""
 
 import math
-from collections.abc import Callable, Mapping
-from concurrent.futures import Executor, Future, wait
+from collections.abc import Callable, Collection
+from concurrent.futures import Future
 from dataclasses import replace
 from typing import TypeVar
 
 from msgspec.structs import replace as changed
 
 from gpuscale.control.actions import Deed, Record
-from gpuscale.model.config import Backoff, NodeGroup, NodeGroupStatus, NodeTemplate, PolicySpec
+from gpuscale.control.fencing import Fence
+from gpuscale.control.requests import NodeRequests
+from gpuscale.control.threads import Threads
+from gpuscale.model.config import NodeGroup, NodeGroupStatus, NodeTemplate
 from gpuscale.model.duration import show_duration
 from gpuscale.model.errors import ClusterError
 from gpuscale.model.machines import GroupReport
-from gpuscale.model.meta import epoch, moment
-from gpuscale.model.wording import counted
 from gpuscale.planning.state import GroupState
 from gpuscale.providers.interface import Provider, ProviderError
 
 T = TypeVar("T")
-MakeProvider = Callable[[NodeGroup], Provider]
+MakeProvider = Callable[[NodeGroup, Fence], Provider]
+"""The provider is to call the fence before each write."""
 _Answer = tuple[GroupReport, NodeTemplate | None]
 
 _PATIENCE = 1.0
@@ -27,21 +29,26 @@ _PATIENCE = 1.0
 _WRITE_PATIENCE = 3.0
 _SILENCE = 60.0
 _TEMPLATE_AGE = 600.0
-_BRIEF_BACKOFF = 15.0
-_FORGIVEN_AFTER = 3 * 3600.0
 _RIVALRY_WINDOW = 1800.0
 
 
 class ManagedGroup:
     def __init__(
-        self, group: NodeGroup, make_provider: MakeProvider, record: Record, executor: Executor | None
+        self, group: NodeGroup, requests: NodeRequests, make_provider: MakeProvider, record: Record, threads: Threads
     ) -> None:
         self.group = group
-        self._executor = executor
+        self.requests = requests
+        self._threads = threads
         self.state = GroupState(group.status)
         self.rival = ""
         """What else resizes it. Unless the group says `takeOver`, it is then only a dry run."""
         self.reported_at = -math.inf
+        self.report_asked_at = -math.inf
+        """The report shows all that had happened by then."""
+        self.writing = False
+        self._deleting = ""
+        self._called_off = False
+        self._machines: dict[str, str] = {}
         self._make_provider = make_provider
         self._record = record
         self._provider: Provider | None = None
@@ -54,19 +61,38 @@ class ManagedGroup:
     def update(self, group: NodeGroup) -> None:
         if group.spec.provider != self.group.spec.provider:
             self._provider, self._asking, self.state.report = None, None, None
+            self._machines = {}
             self.reported_at = self._template_at = -math.inf
             self._wrote = True
-        if group.spec.paused and (self.state.status.backoff or self.state.status.failed_boots):
-            self.set_status(backoff=None, failed_boots=0)  # pausing is how an operator restarts a stopped group
+        if group.spec.paused:  # which is how an operator restarts a stopped group
+            self.set_status(backoff=None, failed_boots=0, template_correction=None, retries=())
         self.group = group
 
     def set_status(self, **fields: object) -> None:
         self.state.status = changed(self.state.status, **fields)
 
+    def lists(self, provider_id: str) -> bool:
+        return provider_id in self._machines
+
+    def keeps(self, provider_id: str) -> bool:
+        """Whether the last report has this machine, and not as going."""
+        return self._machines.get(provider_id, "deleting") != "deleting"
+
+    def has_lost(self, provider_id: str) -> bool:
+        return self.state.report is not None and not self.keeps(provider_id)
+
+    def call_off_deletion(self, provider_id: str) -> None:
+        """Stops a slow provider that has not made its write yet."""
+        self._called_off |= bool(provider_id) and provider_id == self._deleting
+
+    def _check_still_wanted(self) -> None:
+        if self._called_off:
+            raise ProviderError(f"the deletion of {self._deleting} was called off")
+
     def _call(self, action: Callable[[Provider], T]) -> T:
         """A provider's bug is that group's failure, not the loop's."""
         try:
-            self._provider = self._provider or self._make_provider(self.group)
+            self._provider = self._provider or self._make_provider(self.group, self._check_still_wanted)
             return action(self._provider)
         except ProviderError:
             raise
@@ -95,10 +121,7 @@ class ManagedGroup:
             _settle(answer, lambda: self._fetch(with_template))
 
         self._asking = answer, now
-        if self._executor:
-            self._executor.submit(work)
-        else:
-            work()
+        self._threads.submit(work)
         return outcome
 
     def listen(self, now: float) -> None:
@@ -108,8 +131,11 @@ class ManagedGroup:
         if not future.done():
             if self.state.report is None or now - asked > _SILENCE:
                 self.state.out_of_reach = "its provider has not answered yet"
+            if now - asked > _SILENCE:
+                self.call_off_deletion(self._deleting)  # what allowed it is too old
             return
         self._asking, self.reported_at = None, now
+        self.writing, self._deleting, self._called_off = False, "", False
         if self._trouble:
             self._record(Deed(now, "notice", self.group.name, self._trouble))
             self._trouble = ""
@@ -123,6 +149,7 @@ class ManagedGroup:
             self._surprises.append(now)
         self._surprises = [at for at in self._surprises if now - at < _RIVALRY_WINDOW]
         self.state.report, self.state.out_of_reach, self._wrote = report, "", False
+        self._machines, self.report_asked_at = {each.provider_id: each.state for each in report.machines}, asked
 
     @property
     def awaited(self) -> Future[_Answer] | None:
@@ -134,65 +161,39 @@ class ManagedGroup:
             return f"something else has resized it {len(self._surprises)} times in {show_duration(_RIVALRY_WINDOW)}"
         return self.state.report.rival if self.state.report else ""
 
-    def _write(self, change: Callable[[Provider], None], now: float) -> None:
+    def _write(self, change: Callable[[Provider], None], now: float, deleting: str = "") -> None:
         """A slow provider is left to finish by itself. Until it has, its group is neither grown nor shrunk."""
         if self.state.out_of_reach:
             raise ProviderError(self.state.out_of_reach)
-        self._wrote = True
+        self._wrote, self.writing, self._deleting = True, True, deleting
         outcome = self.ask(now, change)
-        if self.awaited and wait([self.awaited], _WRITE_PATIENCE).not_done:
-            self.state.out_of_reach = "its provider has not answered yet"
+        self._threads.wait(list(filter(None, [self.awaited])), _WRITE_PATIENCE)
         self.listen(now)
+        if self.awaited:
+            self.state.out_of_reach = "its provider has not answered yet"
         if not outcome.done():
             raise ProviderError(self.state.out_of_reach)
         outcome.result()
 
     def delete(self, provider_id: str, now: float) -> None:
-        self._write(lambda provider: provider.delete(provider_id), now)
+        """For the deletion gate alone."""
+        self._write(lambda provider: provider.delete(provider_id), now, provider_id)
 
     def take_back(self, now: float) -> None:
         self._write(lambda provider: provider.take_back(), now)
 
-    def grow(self, add: int, pods: tuple[str, ...], why: str, policy: PolicySpec, now: float) -> bool:
+    def grow(self, target: int, now: float) -> None:
+        """Fails only if it is known not to have been done."""
         before = self.state.report or GroupReport(0)
-        target = before.target + add
         try:
             self._write(lambda provider: provider.grow(target), now)
         except ProviderError as error:
             unsure = bool(self.state.out_of_reach) and error.kind == "other"
             if not unsure and (self.state.report or before).target < target:
-                self.back_off(error.kind, str(error), pods, policy, now)
-                return False
+                raise
         if self.state.out_of_reach:
             # Until the provider says otherwise they are on their way, or the same pods would be bought for twice.
-            self.state.report = replace(before, target=target)
-        self.set_status(last_scale_up=moment(now))
-        message = f"adding {counted(add, 'node')} to {self.group.name} ({before.target} to {target}) {why}"
-        self._record(Deed(now, "scale-up", self.group.name, message, add, pods=pods))
-        return True
-
-    def back_off(self, reason: str, message: str, pods: tuple[str, ...], policy: PolicySpec, now: float) -> None:
-        """Each failure after the last back-off ran out doubles the wait. Those during it do not."""
-        last = self.state.status.backoff
-        if last and now < epoch(last.until):
-            return
-        failures = last.failures + 1 if last and now - epoch(last.until) < _FORGIVEN_AFTER else 1
-        first = policy.backoff.initial.seconds
-        first = min(first, _BRIEF_BACKOFF) if reason in ("throttled", "other") else first
-        length = min(first * 2 ** min(failures - 1, 20), max(policy.backoff.max.seconds, first))
-        self.set_status(backoff=Backoff(moment(now + length), reason, message[:1000], failures))
-        if reason == "failed-boot":
-            self.set_status(failed_boots=self.state.status.failed_boots + 1)
-        stopped = self.state.status.failed_boots >= policy.backoff.max_failed_boots
-        outcome = "stopped" if stopped else f"backed off for {show_duration(length)}"
-        text = f"group {self.group.name} is {outcome} ({reason}): {message}"
-        self._record(Deed(now, "scale-up-failed", self.group.name, text, pods=pods, reason=reason))
-
-    def note_success(self, now: float) -> None:
-        """A new node came up. A back-off still running stays: part of a request can succeed and the rest fail."""
-        backoff = self.state.status.backoff
-        running = backoff if backoff and now < epoch(backoff.until) else None
-        self.set_status(failed_boots=0, backoff=running)
+            self.state.report = replace(before, target=target, failure=None)
 
     def adopt(self, status: NodeGroupStatus, learned: NodeTemplate | None, digest: str) -> None:
         """Take over what the survey made of the status."""
@@ -207,12 +208,12 @@ def _settle(future: Future[T], call: Callable[[], T]) -> None:
         future.set_exception(error)
 
 
-def refresh(groups: Mapping[str, ManagedGroup], older_than: float, now: float) -> None:
+def refresh(groups: Collection[ManagedGroup], older_than: float, now: float, threads: Threads) -> None:
     """Ask together, so that a slow provider holds up no other."""
-    due = [each for each in groups.values() if each.reported_at <= older_than and each.awaited is None]
+    due = [each for each in groups if each.reported_at <= older_than and each.awaited is None]
     for each in due:
         each.ask(now)
     if slow := [each.awaited for each in due if each.awaited and not each.awaited.done()]:
-        wait(slow, _PATIENCE)
-    for each in groups.values():
+        threads.wait(slow, _PATIENCE)
+    for each in groups:
         each.listen(now)

@@ -4,21 +4,19 @@ Left alone, the scheduler spreads small pods over new nodes and strands the larg
 hold taint waits until its pods are nominated for it, which makes the scheduler try that node first and keep their room.
 """
 
+import contextlib
 import math
-from collections.abc import Sequence
-from collections.abc import Set as AbstractSet
 
 from gpuscale.control.actions import Actions
-from gpuscale.hardware.learning import is_startup_taint
-from gpuscale.model.meta import Taint, first_untolerated
+from gpuscale.model.errors import ClusterError
+from gpuscale.model.meta import first_untolerated
 from gpuscale.model.nodes import HOLD_TAINT
 from gpuscale.model.pods import Pod
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.planning.lifecycle import NodeFacts
-from gpuscale.planning.state import Promise
+from gpuscale.planning.state import Promise, State
 from gpuscale.planning.survey import GroupView, Survey
 
-_HOLD = Taint(HOLD_TAINT, effect="NoSchedule")
 _LOOK_AFTER = 15.0
 """For this long after a release, a nomination that the scheduler has cleared is made again."""
 
@@ -29,25 +27,19 @@ class Holds:
         self._actions = actions
         self._held_since: dict[str, float] = {}
         self._released: dict[str, float] = {}
-        self._fresh_start = True
+        self._inherited: set[str] | None = None
 
-    def release_inherited(self, survey: Survey) -> None:
-        """A controller that has just started does not know what the holds were for."""
-        if self._fresh_start:
-            for facts in survey.nodes.values():
-                if facts.held:
-                    self._actions.set_taint(facts.host.node, HOLD_TAINT, False)
-                    self._released[facts.host.name] = -math.inf
-            self._fresh_start = False
-
-    def tend(self, survey: Survey, promises: Sequence[Promise], unwanted: AbstractSet[str], now: float) -> float:
+    def tend(self, survey: Survey, state: State, now: float) -> float:
         """Returns when to look again."""
+        promises = state.promises
         held = {name: facts for name, facts in survey.nodes.items() if facts.held}
+        # A controller that has just started does not know what the holds were for.
+        self._inherited = set(held) if self._inherited is None else self._inherited & held.keys()
         promised = {promise.node: promise for promise in promises if promise.node and promise.pods}
         self._held_since = {name: self._held_since.get(name, now) for name in held}
-        self._released = {name: at for name, at in self._released.items() if name in held or name in promised}
-        for name, at in self._released.items():
-            if name in promised and now < at + _LOOK_AFTER:
+        self._released = {name: at for name, at in self._released.items() if now < at + _LOOK_AFTER}
+        for name in self._released:
+            if name in promised:
                 self._nominate(promised[name], only_if_cleared=True)
         incomplete = {g for p in promises if held and p.pods and not _usable(p.node, survey) for g in p.gangs}
         due = math.inf
@@ -58,14 +50,17 @@ class Holds:
             facts, promise = held[name], promised.get(name)
             view = survey.groups.get(facts.group)
             limit = self._held_since[name] + survey.policy.max_hold_time.seconds
+            # A node that is in no group may be another controller's, or get its label in a moment.
             if now < limit and (
-                name in unwanted or (view and promise and _must_wait(facts, view, promise, incomplete, survey))
+                view is None
+                or name in state.unwanted
+                or (name not in self._inherited and promise and _must_wait(facts, view, promise, incomplete, survey))
             ):
                 due = min(due, limit)
                 continue
             # The scheduler clears a nomination whenever the pod fails to fit, and each release makes it try them all.
             # So a node's pods are nominated at the last moment, not ahead with the others.
-            if promise:
+            if promise and name not in self._inherited:
                 self._nominate(promise, only_if_cleared=False)
             self._actions.set_taint(facts.host.node, HOLD_TAINT, False)
             self._released[name] = now
@@ -74,7 +69,8 @@ class Holds:
     def _nominate(self, promise: Promise, *, only_if_cleared: bool) -> None:
         for pod in filter(None, map(self._snapshot.all(Pod).get, promise.pods)):
             if pod.pending and not (only_if_cleared and pod.status.nominated_node_name):
-                self._actions.nominate(pod, promise.node)
+                with contextlib.suppress(ClusterError):  # a worse packing is no reason to keep the node closed
+                    self._actions.nominate(pod, promise.node)
 
 
 def _must_wait(facts: NodeFacts, view: GroupView, promise: Promise, incomplete: set[str], survey: Survey) -> bool:
@@ -88,9 +84,7 @@ def _usable(name: str, survey: Survey) -> bool:
     """Whether only the hold keeps pods off the node."""
     facts = survey.nodes.get(name)
     view = survey.groups.get(facts.group) if facts else None
-    if facts is None or view is None or not facts.ready or facts.awaits(view.template):
-        return False
-    return not any(t != _HOLD and is_startup_taint(t, view.group.spec.startup_taints) for t in facts.host.taints)
+    return facts is not None and view is not None and facts.has_started(view.template, view.group.spec.startup_taints)
 
 
 def _starves_daemons(facts: NodeFacts, view: GroupView) -> bool:
@@ -100,4 +94,5 @@ def _starves_daemons(facts: NodeFacts, view: GroupView) -> bool:
         or facts.awaits(view.template)
         or any(t.key in view.group.spec.startup_taints for t in facts.host.taints)
     )
-    return unready and any(first_untolerated([_HOLD], pod.spec.tolerations) for pod in view.blueprint.daemons)
+    holds = [taint for taint in facts.host.taints if taint.key == HOLD_TAINT]
+    return unready and any(first_untolerated(holds, pod.spec.tolerations) for pod in view.blueprint.daemons)

@@ -20,11 +20,19 @@ _NAME = "gpuscale"
 
 
 class Leadership:
-    def __init__(self, client: Client, namespace: str, seconds: float, on_change: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        client: Client,
+        namespace: str,
+        seconds: float,
+        on_change: Callable[[], None],
+        monotonic: Callable[[], float] = time.monotonic,
+    ) -> None:
         self.identity = f"{socket.gethostname()}-{uuid.uuid4().hex[:8]}"
         self.term = 0
         """Rises each time it is won from another holder. What was known in an earlier term no longer holds."""
         self._client = client
+        self._monotonic = monotonic
         self._leases = path_of("coordination.k8s.io/v1", "leases", namespace=namespace)
         self._seconds = seconds
         self._on_change = on_change
@@ -35,7 +43,7 @@ class Leadership:
 
     @property
     def leading(self) -> bool:
-        return time.monotonic() < self._valid_until
+        return self._monotonic() < self._valid_until
 
     def start(self) -> None:
         self._thread.start()
@@ -58,7 +66,7 @@ class Leadership:
         complaint, led = "", False
         while not self._stopped.is_set():
             try:
-                self._try_to_hold()
+                self.try_to_hold()
                 complaint = ""
             except ClusterError as error:
                 if str(error) != complaint:
@@ -70,12 +78,12 @@ class Leadership:
                 self._on_change()
             self._stopped.wait(self._seconds / 7.5)
 
-    def _try_to_hold(self) -> None:
-        began = time.monotonic()
+    def try_to_hold(self) -> None:
+        began = self._monotonic()
         lease = self._client.find(f"{self._leases}/{_NAME}")
         spec = lease.get("spec", {}) if lease else {}
         if spec != self._observed[0]:
-            self._observed = spec, time.monotonic()
+            self._observed = spec, self._monotonic()
         ours = spec.get("holderIdentity") == self.identity
         if not ours:
             self._valid_until = -math.inf

@@ -7,6 +7,8 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 
 from gpuscale.control.actions import Deed
 from gpuscale.control.groups import ManagedGroup
+from gpuscale.model.kinds import KIND_OF
+from gpuscale.model.snapshot import Snapshot
 from gpuscale.planning.lifecycle import Phase
 from gpuscale.planning.offers import closed
 from gpuscale.planning.result import Plan
@@ -27,6 +29,7 @@ _GAUGES = {
     "group_size": ("A group's target size and its bounds.", ("group", "bound")),
     "group_backed_off": ("1 while a group is backed off, stopped, or its provider fails.", ("group",)),
     "group_dry_run": ("1 while something else resizes a group.", ("group",)),
+    "group_unused_scale_ups": ("Scale-ups in a row whose nodes went unused.", ("group",)),
     "gpus": ("Physical GPUs, and those of them that are free.", ("group", "state")),
     "price_per_hour": ("The hourly price of a group's machines.", ("group",)),
 }
@@ -38,6 +41,9 @@ class Metrics:
         ProcessCollector(registry=registry)
         self.leading = Gauge("gpuscale_leading", "1 on the replica that acts.", registry=registry)
         self.stale = Gauge("gpuscale_view_stale", "1 while a watch is broken.", registry=registry)
+        self._broken = Gauge(
+            "gpuscale_watch_broken", "1 for each kind that is stale or forbidden.", ["resource"], registry=registry
+        )
         self.invalid = Gauge("gpuscale_invalid_objects", "Objects that are ignored as invalid.", registry=registry)
         self.last_loop = Gauge("gpuscale_last_loop_timestamp_seconds", "When the last loop ended.", registry=registry)
         self.errors = Counter("gpuscale_loop_errors", "Loops that ended in an error.", registry=registry)
@@ -50,6 +56,12 @@ class Metrics:
             name: Gauge(f"gpuscale_{name}", text, labels, registry=registry) for name, (text, labels) in _GAUGES.items()
         }
         self._shown: set[tuple[str, ...]] = set()
+
+    def observe_watches(self, snapshot: Snapshot) -> None:
+        self.stale.set(bool(snapshot.stale))
+        self._broken.clear()
+        for struct in snapshot.stale.keys() | snapshot.unknown.keys():
+            self._broken.labels(KIND_OF[struct].resource).set(1)
 
     def count(self, deed: Deed) -> None:
         if deed.action in self._counters and not deed.dry_run:
@@ -73,6 +85,9 @@ class Metrics:
             values["group_size", name, "max"] = spec.max_size
             values["group_backed_off", name] = obstacle is not None and obstacle.cause == "group-backed-off"
             values["group_dry_run", name] = name in groups and bool(groups[name].rival)
+            values["group_unused_scale_ups", name] = sum(
+                r.failures for r in view.status.retries if r.reason == "unused"
+            )
             values["gpus", name, "physical"] = sum(each.physical for each in gpus)
             values["gpus", name, "free"] = sum(each.free for each in gpus)
             if spec.price_per_hour is not None:

@@ -1,86 +1,107 @@
 """When the nodes that a plan can do without actually go."""
 
-import contextlib
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from collections.abc import Set as AbstractSet
 
 from gpuscale.control.actions import Actions, Deed, Record
-from gpuscale.control.drain import Drain, DrainStoppedError
+from gpuscale.control.deletion import DeletionGate, KeepError
+from gpuscale.control.drain import Drain
+from gpuscale.control.drain_backoff import DrainBackoff
 from gpuscale.control.groups import ManagedGroup
+from gpuscale.control.leftovers import Leftovers
+from gpuscale.control.requests import Stage
 from gpuscale.model.duration import show_duration
-from gpuscale.model.errors import ClusterError
-from gpuscale.model.nodes import DRAIN_TAINT
+from gpuscale.model.nodes import DEVICES_SEEN
 from gpuscale.model.snapshot import Snapshot
-from gpuscale.planning.lifecycle import Phase
-from gpuscale.planning.result import Plan, Removal
+from gpuscale.planning.futile_drains import DRAIN_BACKED_OFF
+from gpuscale.planning.result import Decision, Removal
 from gpuscale.planning.survey import Survey
 from gpuscale.planning.timers import removal_time
 
 
 class Removals:
-    def __init__(self, snapshot: Snapshot, actions: Actions, record: Record, acts_on: Callable[[str], bool]) -> None:
+    def __init__(
+        self, snapshot: Snapshot, actions: Actions, gate: DeletionGate, record: Record, acts_on: Callable[[str], bool]
+    ) -> None:
         self._snapshot = snapshot
         self._actions = actions
+        self._gate = gate
         self._record = record
         self._acts_on = acts_on
+        self.leftovers = Leftovers(actions, gate.attempts)
+        self.backoff = DrainBackoff(snapshot)
         self.unneeded_since: dict[str, float] = {}
         self.drains: list[Drain] = []
         self.deleted: set[str] = set()
-        self._spared_until: dict[str, float] = {}
+        self._started = math.inf
 
     @property
     def evicting(self) -> set[str]:
-        return {name for drain in self.drains if drain.doomed is not None for name in drain.nodes}
+        return {name for drain in self.drains if drain.evicting for name in drain.nodes}
+
+    @property
+    def _draining(self) -> set[str]:
+        return {name for drain in self.drains for name in drain.nodes}
 
     def carry_out(
         self,
-        plan: Plan,
+        decision: Decision,
+        unneeded: Iterable[Removal],
         survey: Survey,
         groups: Mapping[str, ManagedGroup],
-        urgent: AbstractSet[str],
-        stale: str,
         now: float,
+        *,
+        dry_run: bool,
     ) -> float:
-        """`urgent` nodes skip the timers. Returns when to look again."""
-        removals = {removal.node: removal for removal in plan.scale_down}
-        self.unneeded_since = {name: self.unneeded_since.get(name, now) for name in removals}
-        self._spared_until = {name: until for name, until in self._spared_until.items() if until > now}
-        self.deleted &= survey.nodes.keys()
+        """Returns when to look again."""
+        removals = {removal.node: removal for removal in unneeded}
+        self._started = min(self._started, now)
+        self._gate.forget_all_but(survey.nodes)
+        self._keep_time(removals, decision, survey, now)
+        draining = self._draining
         for drain in list(self.drains):
-            self._advance(drain, plan, removals, survey, stale, now)
-        due = math.inf if stale else self._begin(removals, survey, groups, urgent, now)
+            self._advance(drain, decision, removals, survey, groups, now)
+        due = math.inf if dry_run else self.leftovers.clear(survey, groups, self._draining, now)
+        if error := self.leftovers.error:
+            self._record(Deed(now, "notice", "", f"a node could not be untainted, and will be tried again: {error}"))
+        # A provider may accept a deletion and not carry it out.
+        for name in self.deleted - self._gate.attempts.keys():
+            self.deleted.remove(name)
+            if managed := name in survey.nodes and groups.get(survey.nodes[name].group):
+                self.backoff.note_failure(managed, [name], "its provider did not delete it", survey.policy, now)
+        if not self._snapshot.staleness():
+            # The plan is older than any drain that has just ended.
+            others = {name: removal for name, removal in removals.items() if name not in draining}
+            due = min(due, self._begin(decision, others, survey, groups, now))
         return min([due, *(drain.due for drain in self.drains)])
 
-    def untaint_leftovers(self, survey: Survey) -> None:
-        """A drain that was abandoned, or that died with an earlier controller, must not keep pods off its node."""
-        ours = {name for drain in self.drains for name in drain.nodes} | self.deleted
-        for name, facts in survey.nodes.items():
-            if facts.draining and name not in ours and facts.phase is not Phase.LEAVING:
-                self._actions.set_taint(facts.host.node, DRAIN_TAINT, False)
+    def _keep_time(self, removals: Mapping[str, Removal], decision: Decision, survey: Survey, now: float) -> None:
+        """A node that only waits out a back-off, or a provider's outage, does not begin its wait again."""
+        waiting = {
+            kept.node: self.unneeded_since[kept.node]
+            for kept in (decision.plan.kept if self.unneeded_since.keys() - removals.keys() else ())
+            if kept.node in self.unneeded_since and kept.node not in decision.occupied and kept.group in survey.groups
+            if kept.cause == DRAIN_BACKED_OFF or survey.groups[kept.group].state.out_of_reach
+        }
+        self.unneeded_since = {name: self.unneeded_since.get(name, now) for name in removals} | waiting
 
     def _begin(
         self,
+        decision: Decision,
         removals: Mapping[str, Removal],
         survey: Survey,
         groups: Mapping[str, ManagedGroup],
-        urgent: AbstractSet[str],
         now: float,
     ) -> float:
         units: dict[tuple[str, str], list[Removal]] = {}
-        busy = {name for drain in self.drains for name in drain.nodes} | self.deleted
         for name, removal in removals.items():
-            if name not in busy:
+            if name not in self.deleted:
                 units.setdefault((removal.group, removal.unit or name), []).append(removal)
+        urgent = {r.node for each in groups.values() for r in each.requests.at(Stage.SURPLUS, Stage.FAILED_BOOT)}
         due = math.inf
         for (group, _), unit in units.items():
-            times = (
-                now
-                if r.node in urgent
-                else removal_time(r, self.unneeded_since[r.node], survey.groups[group], survey.policy)
-                for r in unit
-            )
-            at = max(*times, *(self._spared_until.get(removal.node, 0) for removal in unit))
+            at = max(self._due(removal, urgent, survey, now) for removal in unit)
             if at > now:
                 due = min(due, at)
             elif not self._acts_on(group):
@@ -88,59 +109,107 @@ class Removals:
                     self._record(
                         Deed(now, "scale-down", group, f"would remove node {each.node}", 1, each.node, dry_run=True)
                     )
-            elif len(self.drains) < survey.policy.scale_down.max_parallel_drains:
-                self._start(unit, removals, survey, groups[group], now)
+            elif self._has_room_for(unit, survey) and (drain := self._start(unit, survey, groups[group], now)):
+                self._advance(drain, decision, removals, survey, groups, now)
         return due
 
-    def _start(
-        self, unit: list[Removal], removals: Mapping[str, Removal], survey: Survey, managed: ManagedGroup, now: float
-    ) -> None:
+    def _due(self, removal: Removal, urgent: AbstractSet[str], survey: Survey, now: float) -> float:
+        view, facts = survey.groups[removal.group], survey.nodes[removal.node]
+        at = (
+            now
+            if removal.node in urgent
+            else removal_time(removal, self.unneeded_since[removal.node], view, survey.policy)
+        )
+        if removal.reason in ("failed-boot", "unready") and DEVICES_SEEN not in facts.host.node.metadata.annotations:
+            # It may still be booting: the age of a node from before this process rests on two clocks agreeing.
+            return max(at, max(facts.created, self._started) + view.provision_time)
+        return at
+
+    def _has_room_for(self, unit: list[Removal], survey: Survey) -> bool:
+        left_over = self.leftovers.tainted - self._draining - self.deleted - {removal.node for removal in unit}
+        return len(self.drains) + len(left_over) < survey.policy.scale_down.max_parallel_drains
+
+    def _start(self, unit: list[Removal], survey: Survey, managed: ManagedGroup, now: float) -> Drain | None:
         nodes = [survey.nodes[removal.node].host.node for removal in unit]
-        machines = {machine.provider_id for machine in managed.state.report.machines} if managed.state.report else set()
-        if stray := next((node for node in nodes if node.spec.provider_id not in machines), None):
+        if stray := next((node for node in nodes if not managed.keeps(node.spec.provider_id)), None):
             message = (
                 f"node {stray.name} is kept: its providerID, {stray.spec.provider_id or 'none'}, is not in the group"
             )
             self._record(Deed(now, "notice", unit[0].group, message, node=stray.name))
-            return
+            return None
         for removal in unit:
             message = f"draining node {removal.node}: {removal.summary}"
             self._record(Deed(now, "drain", removal.group, message, node=removal.node, reason=removal.reason))
-        self.drains.append(Drain(nodes, managed, self._snapshot, self._actions, self._record, now))
-        self._advance(self.drains[-1], Plan(), removals, survey, "", now)
+        self.drains.append(Drain(nodes, managed, self._snapshot, self._actions, self._gate, self._record, now))
+        return self.drains[-1]
 
     def _advance(
-        self, drain: Drain, plan: Plan, removals: Mapping[str, Removal], survey: Survey, stale: str, now: float
+        self,
+        drain: Drain,
+        decision: Decision,
+        removals: Mapping[str, Removal],
+        survey: Survey,
+        groups: Mapping[str, ManagedGroup],
+        now: float,
     ) -> None:
-        rules = survey.policy.scale_down
+        timeout = survey.policy.scale_down.drain_timeout.seconds
         try:
-            # Once a machine may have gone, the plan no longer speaks of it, and the rest of its unit must follow.
-            if not drain.deleting and (name := next((name for name in drain.nodes if name not in removals), None)):
-                raise DrainStoppedError(next((kept.summary for kept in plan.kept if kept.node == name), "it is gone"))
-            if not drain.deleting and not self._acts_on(drain.managed.group.name):
-                raise DrainStoppedError(drain.managed.rival)
-            if now > drain.started + rules.drain_timeout.seconds:
-                raise DrainStoppedError(f"after {show_duration(rules.drain_timeout.seconds)}, {drain.obstacle}")
-            if stale:
+            drain.catch_up(now)
+            if drain.finished:
+                pass
+            elif reason := _no_longer_wanted(drain, decision, removals, survey, groups):
+                # Work that comes for an idle node is no failure. Evictions that gained nothing are.
+                self._abandon(drain, reason, survey, now, futile=bool(drain.evicted))
+            elif now > drain.timed_from + timeout:
+                raise KeepError(f"after {show_duration(timeout)}, {drain.obstacle}")
+            elif stale := self._snapshot.staleness():
                 drain.obstacle, drain.due = f"the view of the cluster is stale ({stale})", now + 1
             elif now >= drain.due:
-                drain.advance(removals, rules, now)
-        except DrainStoppedError as reason:
-            self._abandon(drain, str(reason), now + rules.delay_after_failure.seconds, now)
-        self.deleted |= drain.deleted
+                drain.advance(removals, survey, now)
+        except KeepError as reason:
+            self._abandon(drain, str(reason), survey, now, futile=True)
+        self.backoff.note_evictions(drain, now)
+        self.deleted |= drain.deleted & self._gate.attempts.keys()
         if drain.finished:
             self.drains.remove(drain)
 
-    def _abandon(self, drain: Drain, reason: str, spared_until: float, now: float) -> None:
+    def _abandon(self, drain: Drain, reason: str, survey: Survey, now: float, *, futile: bool) -> None:
+        self._give_up(drain, reason, now)
+        self.backoff.note_abandoned(drain, reason, survey, now, futile=futile)
+
+    def _give_up(self, drain: Drain, reason: str, now: float) -> None:
         self.drains.remove(drain)
         for name in sorted(drain.nodes.keys() - drain.deleted):
-            self._spared_until[name] = spared_until
+            drain.managed.call_off_deletion(drain.nodes[name].spec.provider_id)
+            self.leftovers.add(drain.nodes[name])
             self._record(
                 Deed(now, "drain-abandoned", drain.managed.group.name, f"kept node {name}: {reason}", node=name)
             )
-            with contextlib.suppress(ClusterError):  # `untaint_leftovers` tries again
-                self._actions.set_taint(drain.nodes[name], DRAIN_TAINT, False)
 
     def abandon_all(self, reason: str, now: float) -> None:
-        for drain in [drain for drain in self.drains if not drain.deleting]:
-            self._abandon(drain, reason, now, now)
+        for drain in list(self.drains):
+            self._give_up(drain, reason, now)
+        self.leftovers.untaint_given_up(now)
+
+
+def _no_longer_wanted(
+    drain: Drain,
+    decision: Decision,
+    removals: Mapping[str, Removal],
+    survey: Survey,
+    groups: Mapping[str, ManagedGroup],
+) -> str:
+    group = drain.managed.group.name
+    if groups.get(group) is not drain.managed or group not in survey.groups:
+        return f"group {group} is gone, or cannot be used"
+    if drain.deleted:
+        return ""  # the plan no longer speaks of the unit, and the rest of it must follow
+    if drain.managed.rival:
+        return drain.managed.rival
+    if not decision.occupied.isdisjoint(drain.nodes):
+        return "pending pods or headroom need it"
+    paused = survey.policy.paused or drain.managed.group.spec.paused
+    if drain.managed.state.out_of_reach and not paused:
+        return ""  # no plan removes any of the group's nodes meanwhile, and the gate holds the drain back
+    name = next((name for name in drain.nodes if name not in removals), None)
+    return next((kept.summary for kept in decision.plan.kept if kept.node == name), "it is gone") if name else ""

@@ -5,20 +5,18 @@ import math
 import threading
 import time
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from gpuscale.control.actions import Deed
-from gpuscale.control.api_actions import ApiActions
-from gpuscale.control.autoscaler import Autoscaler
+from gpuscale.control.clock import SteadyClock
 from gpuscale.control.events import Events
 from gpuscale.control.fencing import FencedProvider
 from gpuscale.control.leadership import Leadership
 from gpuscale.control.metrics import Metrics
 from gpuscale.control.rivals import Rivals
-from gpuscale.control.statuses import StatusWriter
-from gpuscale.kube.client import ApiError, Client
-from gpuscale.model.config import NodeGroup, StatusRecord
+from gpuscale.control.term import Term
+from gpuscale.control.threads import ThreadPool
+from gpuscale.model.config import NodeGroup
 from gpuscale.model.errors import ClusterError, InputError
 from gpuscale.model.kinds import CONFIGURATION, KIND_OF, KINDS
 from gpuscale.model.nodes import Node
@@ -29,8 +27,6 @@ from gpuscale.providers.interface import Provider, ProviderError
 from gpuscale.providers.registry import Connections, make_provider
 from gpuscale.providers.sandbox.kubelet import Kubelet
 from gpuscale.providers.sandbox.provider import is_sandbox_node, settings_of
-from gpuscale.sources.live import list_kind, store
-from gpuscale.sources.overlay import recall_statuses
 from gpuscale.sources.watching import ClusterWatch
 
 log = logging.getLogger(__name__)
@@ -59,28 +55,25 @@ class Runner:
         self._leadership = Leadership(
             connections.cluster, connections.namespace, settings.lease_seconds, self._wake.set
         )
-        # Every write passes the fence, so a dry run and a leader that has lost its lease cannot make one.
-        self._client: Client = connections.cluster.fenced(self._check_may_write)
-        self._connections = Connections(
-            self._client, connections.management.fenced(self._check_may_write), connections.namespace
-        )
+        self._client = connections.cluster.fenced(self._check_may_write)
         self._watch = ClusterWatch(connections.cluster, [kind for kind in KINDS if kind.planning], self._wake.set)
         self._snapshot = self._watch.snapshot
         self._events = Events(self._client, self._snapshot)
         self._kubelet = Kubelet(self._client, self._snapshot)
         self._rivals = Rivals(self._client)
-        self._executor = ThreadPoolExecutor(16, "provider")
-        self._autoscaler: Autoscaler | None = None
-        self._term = 0
+        self._threads = ThreadPool()
+        self._clock = SteadyClock(lambda: time.time() + settings.clock_offset, time.monotonic)
+        self._term: Term | None = None
+        self._current_at = time.monotonic()
         self._beat = time.monotonic()
         self._logged: dict[str, float] = {}
         self.metrics = Metrics()
 
     def alive(self) -> bool:
-        return time.monotonic() - self._beat < _HUNG_AFTER
+        return time.monotonic() - min(self._beat, self._current_at) < _HUNG_AFTER
 
     def ready(self) -> bool:
-        return self._watch.listed
+        return self._watch.listed and not self._watch.stale
 
     def stop(self) -> None:
         """Safe to call from a signal handler."""
@@ -99,9 +92,9 @@ class Runner:
                 self._pause(time.monotonic() + wait, rest=max(_LEAST_PAUSE, min(time.monotonic() - began, 1.0)))
         finally:
             self._watch.stop()
-            self._executor.shutdown(wait=False, cancel_futures=True)
-        if self._autoscaler and self._may_write():
-            self._autoscaler.removals.abandon_all("gpuscale is stopping", self._now())
+            self._threads.stop()
+        if self._term and self._leadership.leading:
+            self._term.autoscaler.removals.abandon_all("gpuscale is stopping", self._clock.now())
         self._leadership.resign()
         log.info("stopped")
 
@@ -132,103 +125,78 @@ class Runner:
         self._wake.clear()
         self._watch.catch_up()
         self._beat = time.monotonic()
-
-    def _now(self) -> float:
-        return time.time() + self._settings.clock_offset
-
-    def _may_write(self) -> bool:
-        return not self._settings.dry_run and self._leadership.leading and self._term == self._leadership.term
+        if not self._watch.stale or not self._watch.listed:
+            self._current_at = self._beat
 
     def _check_may_write(self) -> None:
-        if not self._may_write():
-            raise ClusterError(
-                "this is a dry run" if self._settings.dry_run else "this replica does not hold the lease"
-            )
+        if self._term is None:
+            raise ClusterError("this replica does not hold the lease")
+        self._term.check_may_write()
 
     def _turn(self) -> float:
         """Returns how long nothing needs doing, unless the cluster changes."""
         acting = self._settings.dry_run or self._leadership.leading
         scan_interval = self._snapshot.policy.scan_interval.seconds
         self.metrics.leading.set(acting and not self._settings.dry_run)
-        self.metrics.stale.set(bool(self._watch.stale))
+        self.metrics.observe_watches(self._snapshot)
         if not acting:
             self.metrics.show({})
-            if self._autoscaler:
-                self._autoscaler.planner.cluster.sync()
+            if self._term:
+                self._term.autoscaler.planner.cluster.sync()
             else:
                 self._snapshot.take_changes()
             return 1.0
         try:
             with self.metrics.duration.time():
-                return min(self._step() - self._now(), scan_interval)
+                return min(self._step() - self._clock.now(), scan_interval)
         except ClusterError as error:
             self._say(logging.WARNING, "the loop failed", str(error))
         except Exception:
             log.exception("the loop failed")
-            self._autoscaler = None  # its caches may be half updated
+            self._term = None  # its caches may be half updated
         self.metrics.errors.inc()
         return min(2.0, scan_interval)
 
     def _step(self) -> float:
-        if self._autoscaler is None or self._term != self._leadership.term:
-            self._begin_term()
-        assert self._autoscaler is not None
-        autoscaler, now, due = self._autoscaler, self._now(), math.inf
-        step = autoscaler.step(now, self._watch.stale)
-        if step.survey and step.decision:
-            plan = step.decision.plan
-            for note in plan.notes:
-                self._say(logging.WARNING, "note", note)
-            self.metrics.observe(step.survey, plan, autoscaler.groups, now)
-            self.metrics.invalid.set(len(step.survey.faults) + len(self._snapshot.invalid))
-            self.metrics.last_loop.set_to_current_time()
-            if not self._settings.dry_run:
-                self._events.explain(autoscaler, step.survey, plan, now)
+        if self._term is None or self._term.is_over:
+            leadership = None if self._settings.dry_run else self._leadership
+            self._term = Term(
+                self._snapshot,
+                self._settings.connections,
+                leadership,
+                self._provider,
+                self._record,
+                self._threads,
+                self._rivals.of,
+            )
+        autoscaler, now, due = self._term.autoscaler, self._clock.now(), math.inf
+        step = autoscaler.step(now)
+        plan = step.decision.plan
+        for note in plan.notes:
+            self._say(logging.WARNING, "note", note)
+        self.metrics.observe(step.survey, plan, autoscaler.groups, now)
+        self.metrics.invalid.set(len(step.survey.faults) + len(self._snapshot.invalid))
+        self.metrics.last_loop.set_to_current_time()
         if not self._settings.dry_run:
+            self._events.explain(autoscaler, step.survey, plan, now)
             reports = [
                 (m.group, m.state.report)
                 for m in autoscaler.groups.values()
                 if m.state.report and not m.state.out_of_reach
             ]
-            due = self._kubelet.work(reports, self._now())
-            if step.survey:
-                self._statuses.write(autoscaler, step.survey, now)
+            due = self._kubelet.work(reports, self._clock.now())
+        self._term.save(step, now)
         return min(step.due, due)
 
-    def _begin_term(self) -> None:
-        """Start from what the cluster holds: another replica may have led meanwhile."""
-        snapshot, namespace = self._snapshot, self._connections.namespace
-        from_files = {name for struct, name in snapshot.origins if struct is NodeGroup}
-        if from_files:
-            try:
-                for record in list_kind(self._client, KIND_OF[StatusRecord], "v1", namespace)[0]:
-                    store(snapshot, record)
-            except ApiError as error:
-                if not (error.status == 403 and self._settings.dry_run):
-                    raise
-            recall_statuses(snapshot)
-        self._term = self._leadership.term
-        self._statuses = StatusWriter(self._client, namespace, from_files)
-        self._autoscaler = Autoscaler(
-            snapshot,
-            ApiActions(self._client),
-            self._provider,
-            self._record,
-            dry_run=self._settings.dry_run,
-            executor=self._executor,
-            find_rival=self._rivals.of,
-        )
-
-    def _provider(self, group: NodeGroup) -> Provider:
+    def _provider(self, group: NodeGroup, connections: Connections) -> Provider:
         if group.spec.provider is None:
             raise ProviderError("spec.provider is not set")
 
         def check() -> None:
-            self._check_may_write()
             if refusal := self._sandbox_refusal(group):
                 raise ProviderError(refusal)
 
-        return FencedProvider(make_provider(group, self._connections), check)
+        return FencedProvider(make_provider(group, connections), check)
 
     def _sandbox_refusal(self, group: NodeGroup) -> str:
         if not settings_of(group) or self._settings.sandbox_beside_nodes or self._settings.dry_run:
@@ -255,7 +223,7 @@ class Runner:
         if self._say(level, deed.action, deed.message, {k: v for k, v in fields.items() if v}, once=standing):
             self.metrics.count(deed)
             if not deed.dry_run and not self._settings.dry_run:
-                self._events.tell(deed, self._now())
+                self._events.tell(deed, self._clock.now())
 
     def _say(
         self, level: int, what: str, detail: str, fields: Mapping[str, object] | None = None, *, once: bool = True

@@ -105,6 +105,10 @@ WHY = {
 WAITING = {
     "quota-exceeded": Cause("A pod from `-f` would be refused by a ResourceQuota.", WHY["quota-exceeded"].fix),
     "scheduling-gated": WHY["scheduling-gated"],
+    "not-scheduled": Cause(
+        "A node had room for it, and its scheduler did not bind it. No node is bought or kept for it for a while.",
+        "Check that its scheduler runs, and what that scheduler's plugins and extenders say.",
+    ),
     "expendable": Cause("Its priority is under the cutoff, or it opts out.", "Give it a higher PriorityClass."),
     "node-starting": WHY["node-starting"],
     "pod-terminating": Cause("It will get the room of a pod that ends within two minutes.", "Wait for that pod."),
@@ -113,10 +117,13 @@ WAITING = {
     "limit-reached": Cause("A cluster-wide limit, or `maxNodesPerStep`, is reached.", "Raise the limit."),
     "group-at-max": Cause("The groups that fit are at `maxSize`.", "Raise `maxSize`."),
     "group-backed-off": Cause(
-        "The groups that fit have failed lately, or are stopped.",
+        "The groups that fit have failed lately, for it or for all, or are stopped.",
         "Mend what the provider says, then pause and unpause the group; or add a group to fall back on.",
     ),
     "group-paused": Cause("The groups that fit are paused.", "Set `paused: false`."),
+    "group-dry-run": Cause(
+        "The groups that fit are left to another autoscaler.", "Turn that one off, or set `takeOver: true`."
+    ),
     "unknown": WHY["unknown"],
 }
 
@@ -143,6 +150,12 @@ KEPT = {
         "List the volume in the pod's annotation `cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes`.",
     ),
     "system-pod": Cause("A pod is in kube-system.", _SAFE),
+    "pod-would-return": Cause(
+        "A pod tolerates the drain's taint or is pinned by `nodeName`, so its replacement would land there again.",
+        "Give the toleration a key, or use a node selector in place of `nodeName`.",
+    ),
+    "pod-terminating": Cause("A pod has more of its grace period left than `drainTimeout`.", "Wait for that pod."),
+    "drain-backed-off": Cause("A drain came to nothing, and is not repeated yet.", "Fix what stopped the drain."),
     "disruption-budget": Cause("A PodDisruptionBudget does not allow the evictions.", "Add a replica, or loosen it."),
     "min-size": Cause("Its group would fall under `minSize`.", "Lower `minSize`."),
     "limit-min": Cause("The cluster would fall under a limit's `min`.", "Lower that `min`."),

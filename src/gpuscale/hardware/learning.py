@@ -50,6 +50,11 @@ def is_passing(taint: Taint, declared: Sequence[str] = ()) -> bool:
     return is_startup_taint(taint, declared) or taint.key.startswith(_PASSING_TAINTS)
 
 
+def is_identifier(attribute: str) -> bool:
+    """Whether each device has a value of its own for it."""
+    return bool(_OWN_ATTRIBUTES.fullmatch(attribute))
+
+
 def learn(hosts: Sequence[Host], startup_taints: Sequence[str] = (), own_labels: Iterable[str] = ()) -> NodeTemplate:
     """Values come from the first host. A label or taint that another lacks was put on by hand, and is left out."""
     first = hosts[0]
@@ -88,7 +93,7 @@ def _as_new(device: Device, stand_ins: dict[str, str]) -> Device:
     """Without health taints, and with stand-ins for identifiers: equal ones stay equal, but no selector names them."""
     attributes = {
         name: Attribute(string=stand_ins.setdefault(value.string, f"id-of-a-new-node-{len(stand_ins)}"))
-        if value.string and _OWN_ATTRIBUTES.fullmatch(name)
+        if value.string and is_identifier(name)
         else value
         for name, value in device.attributes.items()
     }

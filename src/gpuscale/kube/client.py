@@ -63,9 +63,12 @@ def path_of(api_version: str, plural: str, name: str = "", namespace: str = "", 
 class Client:
     """Safe to share between threads."""
 
-    def __init__(self, credentials: Credentials, timeout: float = 30) -> None:
+    def __init__(
+        self, credentials: Credentials, timeout: float = 30, sleep: Callable[[float], None] | None = None
+    ) -> None:
         self._credentials = credentials
         self._timeout = timeout
+        self._sleep = sleep
         self._fence: Callable[[], None] = lambda: None
 
     def fenced(self, fence: Callable[[], None]) -> "Client":
@@ -150,7 +153,7 @@ class Client:
                 if error.status == 401:
                     self._credentials.reload()
                 else:
-                    time.sleep(min(error.retry_after or 0.1 * 2**attempt, _LONGEST_PAUSE))
+                    (self._sleep or time.sleep)(min(error.retry_after or 0.1 * 2**attempt, _LONGEST_PAUSE))
 
     def list_raw(self, path: str, **query: str) -> tuple[list[msgspec.Raw], str]:
         """Every item as undecoded JSON, and the version to watch from."""

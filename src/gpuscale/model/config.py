@@ -118,6 +118,32 @@ class Backoff(Struct, frozen=True):
     failures: int = 1
 
 
+RetryReason = Literal[
+    "not-tried", "not-scheduled", "does-not-fit", "incomplete-set", "unused", "drain-failed", "pinned", "no-place"
+]
+
+
+class Retry(Struct, frozen=True):
+    """A purchase or a drain that came to nothing, and when it may be repeated."""
+
+    reason: RetryReason
+    names: tuple[str, ...]
+    message: str = ""
+    until: datetime | None = None
+    failures: int = 1
+
+
+class TemplateCorrection(Struct, frozen=True):
+    """Where the newest node that was bought had less than the template promised."""
+
+    node: str
+    message: str
+    pieces: tuple[str, ...]
+    actual: NodeTemplate = NodeTemplate()
+    until: datetime | None = None
+    nodes: int = 1
+
+
 class NodeGroupStatus(Struct, frozen=True):
     target_size: int = 0
     ready_nodes: int = 0
@@ -131,6 +157,8 @@ class NodeGroupStatus(Struct, frozen=True):
     spec_digest: str = ""
     """The template and provider that `learnedTemplate` and `failedBoots` were seen under."""
     conditions: tuple[Condition, ...] = ()
+    template_correction: TemplateCorrection | None = None
+    retries: tuple[Retry, ...] = ()
 
 
 class NodeGroup(Object, frozen=True, kw_only=True):
@@ -207,6 +235,7 @@ class BackoffPolicy(Struct, frozen=True):
     initial: Duration = Duration("5m")
     max: Duration = Duration("30m")
     max_failed_boots: Positive = 3
+    futile_max: Duration = Duration("6h")
 
 
 class Batching(Struct, frozen=True):

@@ -95,6 +95,23 @@ DESCRIPTIONS: dict[type, dict[str, str]] = {
         "learnedTemplate": "What a healthy node showed, kept for when the group is empty.",
         "specDigest": "Stands for the template and provider that learnedTemplate and failedBoots were seen under.",
         "conditions": "Among them CanScaleFromZero, which says whether a new node can be predicted.",
+        "templateCorrection": "Set while the template yields to a node that came with less.",
+        "retries": "Purchases and drains that came to nothing, and when each is tried again.",
+    },
+    config.TemplateCorrection: {
+        "node": "The node that showed it.",
+        "message": "How that node differs from the template.",
+        "pieces": "The resources, labels, drivers and taints that differ.",
+        "actual": "What the node has in their place.",
+        "until": "When the template gets another chance. Left out if it gets none.",
+        "nodes": "How many nodes in a row have differed so.",
+    },
+    config.Retry: {
+        "reason": "What went wrong.",
+        "names": "The pods, gangs, workloads, nodes or group that it holds for.",
+        "message": "The same, in words.",
+        "until": "When the wait ends. Left out if it lasts as long as they do.",
+        "failures": "Failures in a row.",
     },
     config.Backoff: {
         "until": "The group is not grown before this time.",
@@ -163,6 +180,7 @@ DESCRIPTIONS: dict[type, dict[str, str]] = {
     config.BackoffPolicy: {
         "initial": "After the first failure. It doubles with each further one.",
         "max": "The longest back-off.",
+        "futileMax": "The longest wait before a purchase or a drain that came to nothing is repeated.",
         "maxFailedBoots": "A group is stopped after this many nodes in a row never became usable.",
     },
     config.Batching: {

@@ -13,6 +13,8 @@ GROUP_LABEL = "gpuscale.dev/group"
 HOLD_TAINT = "gpuscale.dev/hold"
 """A new node registers with this to wait until the pods planned for it are nominated."""
 DRAIN_TAINT = "gpuscale.dev/draining"
+DELETING = "gpuscale.dev/deleting"
+"""An annotation, written just before the provider is asked to delete the node's machine. It outlives a crash."""
 DEVICES_SEEN = "gpuscale.dev/devices-seen"
 """An annotation that tells a driver upgrade from a failed boot, across restarts."""
 

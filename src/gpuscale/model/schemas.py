@@ -144,7 +144,7 @@ def _struct_schema(shape: inspect.StructType) -> Json:
 def _field_schema(struct: type, field: inspect.Field) -> Json:
     name = field.encode_name
     # The controller's record of what it saw is never refused.
-    opaque = name in ("metadata", "learnedTemplate")
+    opaque = name in ("metadata", "learnedTemplate", "actual")
     schema = {"type": "object", **_UNPRUNED} if opaque else _schema(field.type)
     description = DESCRIPTIONS.get(struct, {}).get(name)
     if description and isinstance(field.default, str | int | float | Duration) and field.default:

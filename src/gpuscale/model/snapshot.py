@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import TypeVar, cast
 
 from gpuscale.model.config import AutoscalingPolicy, PolicySpec
-from gpuscale.model.kinds import KINDS
+from gpuscale.model.kinds import KIND_OF, KINDS
 from gpuscale.model.meta import Object
 from gpuscale.model.pods import Pod
 
@@ -47,6 +47,10 @@ class Snapshot:
         """The pods bound to a node, finished ones too. Those with no node are under ''."""
         return self._pods_by_node.get(node) or {}
 
+    def nodes_with_pods(self) -> set[str]:
+        """The names that pods are bound to, whether or not there is such a Node."""
+        return self._pods_by_node.keys() - {""}
+
     def pending_pods(self) -> list[Pod]:
         return [pod for pod in self.pods_on("").values() if pod.pending]
 
@@ -54,6 +58,11 @@ class Snapshot:
     def policy(self) -> PolicySpec:
         policy = self.get(AutoscalingPolicy, "default")
         return policy.spec if policy else _DEFAULT_POLICY
+
+    def staleness(self, *structs: type[Object]) -> str:
+        """Why these kinds, or else any, may be behind the cluster. Safe to call from any thread."""
+        stale = (item for item in list(self.stale.items()) if not structs or item[0] in structs)
+        return next((f"{KIND_OF[struct].resource}: {why}" for struct, why in stale), "")
 
     def put(self, obj: Object) -> None:
         key = obj.key

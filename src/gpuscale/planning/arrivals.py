@@ -1,7 +1,7 @@
 """Nodes on their way, as capacity, and the pods that they were bought for."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 from gpuscale.model.pods import Pod
 from gpuscale.planning.blueprint import NEW
@@ -13,13 +13,13 @@ from gpuscale.scheduling.host import Host
 from gpuscale.scheduling.pools import Pool
 
 
-def stand_up(cluster: Cluster, offer: Offer) -> list[Host]:
+def stand_up(cluster: Cluster, offer: Offer, awaited: Container[str]) -> list[Host]:
     """Put a group's starting nodes and unregistered machines into the trial as they will be."""
     view, blueprint = offer.view, offer.blueprint
     starting = [facts for facts in view.nodes if facts.phase is Phase.STARTING]
     unit = view.group.spec.unit
     if unit is None:
-        hosts = [blueprint.complete(facts, offer.assumed_labels) for facts in starting]
+        hosts = [blueprint.complete(f, offer.assumed_labels, awaited=f.host.name in awaited) for f in starting]
         return hosts + [
             blueprint.stamp(f"{view.name}#coming-{i}", offer.assumed_labels) for i in range(view.unregistered)
         ]
@@ -40,7 +40,9 @@ def stand_up(cluster: Cluster, offer: Offer) -> list[Host]:
             )
         return {**offer.assumed_labels, unit.label: unit_id}, spanning[unit_id]
 
-    hosts = [blueprint.complete(facts, *join(facts.host.labels.get(unit.label))) for facts in starting]
+    hosts = [
+        blueprint.complete(f, *join(f.host.labels.get(unit.label)), awaited=f.host.name in awaited) for f in starting
+    ]
     hosts += [blueprint.stamp(f"{view.name}#coming-{i}", *join(None)) for i in range(view.unregistered)]
     # A unit that stays short never gets its devices. Unit by unit, so that promises fall as they were made.
     return sorted(

@@ -113,8 +113,11 @@ class Blueprint:
         self._start_daemons(host, self.daemons)
         return host
 
-    def complete(self, facts: NodeFacts, labels: Labels, spanning: Iterable[Pool] = ()) -> Host:
-        """Replace a starting node with what it is about to become."""
+    def complete(self, facts: NodeFacts, labels: Labels, spanning: Iterable[Pool] = (), *, awaited: bool) -> Host:
+        """Replace a starting node with what it is about to become.
+
+        An unforeseen taint may be one that goes with the boot. A node that is `awaited` has the benefit of that doubt.
+        """
         node, name, offered = facts.host.node, facts.host.name, facts.inventory.offered
         allocatable = dict(node.allocatable)
         for resource, amount in self.template.allocatable.items():
@@ -125,6 +128,8 @@ class Blueprint:
         taints = tuple(
             t for t in node.spec.taints if not is_startup_taint(t, startup) and "kubernetes.io/un" not in t.key
         )
+        if awaited:
+            taints = tuple(t for t in taints if any(t.key == known.key for known in self.template.taints))
         node = replace(
             node,
             metadata=replace(node.metadata, labels={**self.template.labels, **labels, **node.metadata.labels}),

@@ -53,6 +53,18 @@ class Cart:
         finally:
             self.reason, self.trusts_guesses = before
 
+    @contextmanager
+    def closing(self, obstacles: Mapping[str, str]) -> Iterator[None]:
+        """Buy nothing from these groups meanwhile, each for its reason."""
+        shut = [offer for offer in self.offers if offer.name in obstacles and not offer.closed]
+        for offer in shut:
+            offer.closed = Obstacle(offer.name, "group-backed-off", obstacles[offer.name])
+        try:
+            yield
+        finally:
+            for offer in shut:
+                offer.closed = None
+
     def room(self, offer: Offer, *, blind: bool = False) -> int:
         """How many more purchases the offer allows. `blind` does not insist on knowing what the nodes will be."""
         if offer.closed or (offer.blueprint.template.problem and not blind):

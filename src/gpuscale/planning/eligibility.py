@@ -4,20 +4,29 @@ from gpuscale.hardware.inventory import PoolUse
 from gpuscale.model.dra import ResourceClaim
 from gpuscale.model.duration import show_duration
 from gpuscale.model.kinds import CONFIGURATION, KIND_OF
+from gpuscale.model.nodes import Node
+from gpuscale.model.snapshot import Snapshot
 from gpuscale.model.wording import counted, listed
 from gpuscale.planning.lifecycle import NodeFacts, Phase
 from gpuscale.planning.protections import DO_NOT_DISRUPT, SCALE_DOWN_DISABLED, Keep, first_protection
+from gpuscale.planning.state import State
 from gpuscale.planning.survey import GroupView, Survey
 from gpuscale.scheduling.cluster import Cluster
 from gpuscale.scheduling.layout import places
 
 
+def unreadable_kind(snapshot: Snapshot) -> str:
+    """The configuration is judged apart, since it may come from files."""
+    for struct, reason in snapshot.unknown.items():
+        if KIND_OF[struct].planning and struct not in CONFIGURATION:
+            return f"{KIND_OF[struct].resource} cannot be read ({reason})"
+    return ""
+
+
 def cluster_keep(cluster: Cluster, survey: Survey) -> Keep | None:
     """Why no node at all may go."""
-    for struct, reason in cluster.snapshot.unknown.items():
-        kind = KIND_OF[struct]
-        if kind.planning and struct not in CONFIGURATION:
-            return Keep("unknown", f"{kind.resource} cannot be read ({reason}), and nothing is removed on an unknown")
+    if unreadable := unreadable_kind(cluster.snapshot):
+        return Keep("unknown", f"{unreadable}, and nothing is removed on an unknown")
     rules = survey.policy.scale_down
     unready = sum(facts.phase is Phase.UNREADY for facts in survey.nodes.values())
     if unready > rules.tolerated_unready_nodes and unready > rules.max_unready_share * len(survey.nodes):
@@ -25,18 +34,24 @@ def cluster_keep(cluster: Cluster, survey: Survey) -> Keep | None:
     return None
 
 
-def disabled(facts: NodeFacts, view: GroupView, survey: Survey) -> Keep | None:
-    spec, notes = view.group.spec, facts.host.node.metadata.annotations
+def disabled(facts: NodeFacts, view: GroupView, survey: Survey, state: State) -> Keep | None:
+    spec = view.group.spec
     if survey.policy.paused or spec.paused:
         return Keep("scale-down-disabled", f"{'the policy' if survey.policy.paused else 'its group'} is paused")
     if not (survey.policy.scale_down.enabled if spec.scale_down.enabled is None else spec.scale_down.enabled):
         return Keep("scale-down-disabled", "scaleDown.enabled is false")
+    if why := state.dry_run.get(view.name):
+        return Keep("scale-down-disabled", f"its group is only a dry run: {why}")
     if view.state.out_of_reach:
         return Keep("scale-down-disabled", view.state.out_of_reach)
-    for key in (SCALE_DOWN_DISABLED, DO_NOT_DISRUPT):
-        if notes.get(key) == "true":
-            return Keep("scale-down-disabled", f"the node is annotated {key}")
+    if key := annotated_to_stay(facts.host.node):
+        return Keep("scale-down-disabled", f"the node is annotated {key}")
     return None
+
+
+def annotated_to_stay(node: Node) -> str:
+    notes = node.metadata.annotations
+    return next((key for key in (SCALE_DOWN_DISABLED, DO_NOT_DISRUPT) if notes.get(key) == "true"), "") if notes else ""
 
 
 def own_keep(facts: NodeFacts, view: GroupView, cluster: Cluster, survey: Survey, now: float) -> Keep | None:

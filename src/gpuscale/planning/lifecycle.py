@@ -61,6 +61,11 @@ class NodeFacts:
         """It has GPU hardware, by its labels or its capacity, and offers none."""
         return bool(self.inventory.gpus) and ANY_GPU not in self.inventory.offered
 
+    def has_started(self, template: Template, startup_taints: Sequence[str]) -> bool:
+        """Whether at most the hold still keeps pods off it."""
+        starting = any(t.key != HOLD_TAINT and is_startup_taint(t, startup_taints) for t in self.host.taints)
+        return self.ready and not starting and not self.awaits(template)
+
     def awaits(self, template: Template) -> bool:
         offered = self.inventory.offered
         return not template.awaited <= offered or self.hides_gpus or self.inventory.broken_pool is not None

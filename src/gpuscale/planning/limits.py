@@ -51,6 +51,8 @@ class Limits:
         self.used = dict(self.present)
         for view in survey.groups.values():
             coming = view.unregistered + view.state.overdue
+            if view.state.out_of_reach and view.state.report is None:
+                coming = max(coming, view.status.target_size - len(view.nodes))
             self.add(self.used, self._new_node_charge(view), coming)
             if view.blueprint.unit_charges:
                 dark = sum(facts.awaits(view.template) for facts in view.nodes if facts.phase is Phase.STARTING)

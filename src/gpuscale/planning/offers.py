@@ -13,6 +13,7 @@ from gpuscale.planning.blueprint import NEW
 from gpuscale.planning.fit import Fit
 from gpuscale.planning.limits import Charge
 from gpuscale.planning.result import Obstacle
+from gpuscale.planning.retries import postponed
 from gpuscale.planning.survey import GroupView
 from gpuscale.scheduling.pod_kinds import PodKind
 from gpuscale.scheduling.refusal import Refusal
@@ -113,6 +114,8 @@ def closed(view: GroupView, policy: PolicySpec, now: float) -> Obstacle | None:
         return Obstacle(
             view.name, "group-backed-off", f"it is backed off for {left} ({backoff.reason}: {backoff.message})"
         )
+    if slowed := postponed([view.status], now, "unused"):
+        return Obstacle(view.name, "group-backed-off", f"it is slowed: {slowed.popitem()[1]}")
     if policy.paused or view.group.spec.paused:
         return Obstacle(view.name, "group-paused", "the policy is paused" if policy.paused else "it is paused")
     return None

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 
-from gpuscale.model.config import AutoscalingPolicy
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.planning.lifecycle import Phase
 from gpuscale.planning.limits import Limits
@@ -31,11 +30,10 @@ class Planner:
         notes += [
             f"{struct.__name__}/{key}: {why}; it is ignored" for (struct, key), why in self.snapshot.invalid.items()
         ]
-        if self._policy_is_broken(survey):
-            # The defaults would lift its limits, so nothing at all is done.
-            reason = "the AutoscalingPolicy cannot be used"
+        if reason := survey.policy_problem:
             kept = [Kept(name, facts.group, "unknown", reason) for name, facts in survey.nodes.items() if facts.group]
-            return Decision(Plan(kept=kept, notes=[*notes, f"{reason}, so nothing is added or removed"]), [], [], set())
+            notes.append(f"{reason}, so nothing is added or removed")
+            return Decision(Plan(kept=kept, notes=notes), [], [], set(), set(), {})
 
         cluster = self.cluster
         limits = Limits(survey, cluster)
@@ -67,13 +65,7 @@ class Planner:
         plan.removed_price_per_hour = _total(each.price_per_hour for each in plan.scale_down)
         if len(bounds) == 1 and abs(bounds[0][0] - (plan.added_price_per_hour or 0)) < 1e-4:
             plan.lower_bound = round(min(bounds[0]), 6)
-        return Decision(plan, promises, bought, up.broken_gangs)
-
-    def _policy_is_broken(self, survey: Survey) -> bool:
-        return (
-            any(isinstance(fault.obj, AutoscalingPolicy) and fault.obj.name == "default" for fault in survey.faults)
-            or (AutoscalingPolicy, "default") in self.snapshot.invalid
-        )
+        return Decision(plan, promises, bought, up.broken_gangs, {host.name for host in seats}, up.schedulable(awaited))
 
 
 def plan(snapshot: Snapshot, now: float, state: State | None = None) -> Plan:

@@ -81,3 +81,7 @@ class Decision(NamedTuple):
     purchases: list[Promise]
     """For the nodes that the plan adds."""
     broken_gangs: set[str]
+    occupied: set[str]
+    """The nodes that pending pods or headroom are placed on."""
+    schedulable: dict[str, str]
+    """Pending pods that the scheduler could bind now, each with a node that has room for it."""

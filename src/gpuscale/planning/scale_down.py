@@ -9,6 +9,7 @@ from gpuscale.model.wording import counted, listed
 from gpuscale.planning.batches import batch_up
 from gpuscale.planning.disruption import Budgets
 from gpuscale.planning.eligibility import cluster_keep, describe_utilization, disabled, own_keep
+from gpuscale.planning.futile_drains import FutileDrains
 from gpuscale.planning.headroom import headroom_name
 from gpuscale.planning.lifecycle import NodeFacts, Phase
 from gpuscale.planning.limits import Limits, show_limit
@@ -37,10 +38,15 @@ class ScaleDownPlanner:
         self._totals = dict(limits.present)
         self._candidates: list[Unit] = []
         everywhere = cluster_keep(cluster, survey)
+        futile = FutileDrains(cluster.snapshot, survey)
         for view in survey.groups.values():
             for unit in _units(view):
                 keeps = [
-                    disabled(f, view, survey) or everywhere or own_keep(f, view, cluster, survey, now) for f in unit
+                    disabled(f, view, survey, state)
+                    or everywhere
+                    or own_keep(f, view, cluster, survey, now)
+                    or futile.keep(f)
+                    for f in unit
                 ]
                 if any(keeps):
                     self._keep_unit(unit, keeps)
@@ -63,7 +69,7 @@ class ScaleDownPlanner:
 
     def run(self, awaited: Mapping[Host, Sequence[Pod]], headroom: Sequence[Pod], coming: Iterable[Host]) -> None:
         """`awaited` has the pending pods that the trial has seated. Headroom is not seated; it may use `coming` too."""
-        self._landing = {host: list(pods) for host, pods in awaited.items()}
+        self._landing = {host.name: list(pods) for host, pods in awaited.items()}
         self._headroom = headroom
         self._coming = list(coming)
         for unit in self._candidates:
@@ -103,12 +109,12 @@ class ScaleDownPlanner:
         if keep := self._floor(unit, view):
             return keep
         for facts in unit:
-            if cluster.hosts.get(facts.host.name) is facts.host:
-                cluster.remove_host(facts.host)
+            if host := cluster.hosts.get(facts.host.name):
+                cluster.remove_host(host)
         cluster.release_claims(pods)
         if keep := self._crowded_headroom():
             return keep
-        if landing := [pod for facts in unit for pod in self._landing.get(facts.host, ())]:
+        if landing := [pod for facts in unit for pod in self._landing.get(facts.host.name, ())]:
             return Keep(
                 "needed", f"{counted(len(landing), 'pod')} will land on it: {listed((p.key for p in landing), 2)}"
             )
@@ -122,7 +128,7 @@ class ScaleDownPlanner:
             return keep
 
         for host, moved in (seat for batch in batches for seat in batch.seats):
-            self._landing.setdefault(host, []).extend(moved)
+            self._landing.setdefault(host.name, []).extend(moved)
         self._budgets.spend(cost)
         self._removed[view.name] += len(unit)
         for facts, workload in workloads.items():

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from gpuscale.model.nodes import HOSTNAME
+from gpuscale.model.nodes import DELETING, HOSTNAME
 from gpuscale.model.pods import Pod
 from gpuscale.model.wording import counted
 from gpuscale.planning.arrivals import match_promises, promised_seats, stand_up
@@ -18,6 +18,7 @@ from gpuscale.planning.limits import Limits
 from gpuscale.planning.minimums import grow_to_limit_minimums, grow_to_min_sizes
 from gpuscale.planning.offers import Offer
 from gpuscale.planning.result import NewNode, Obstacle, ScaleUp, Waiting
+from gpuscale.planning.retries import postponed
 from gpuscale.planning.serving import Server, is_real
 from gpuscale.planning.state import Promise, State
 from gpuscale.planning.survey import Survey
@@ -27,6 +28,8 @@ from gpuscale.scheduling.host import Host
 
 NO_SCALE_UP = "gpuscale.dev/scale-up"
 """A pod annotated with "false" brings no node."""
+_Closed = tuple[tuple[str, str], ...]
+"""The groups that may not grow for some pods, each with the reason."""
 
 
 class ScaleUpPlanner:
@@ -40,12 +43,10 @@ class ScaleUpPlanner:
         self.broken_gangs: set[str] = set()
         self._batches: list[Batch] = []
         self._gang_names: dict[str, str] = {}
+        self._batching = state.batching
+        self._closed_to: dict[Batch, _Closed] = {}
         self._pending = sorted(
-            (
-                pod
-                for pod in cluster.snapshot.pending_pods()
-                if not pod.belongs_to_node and pod.key not in state.untried
-            ),
+            (pod for pod in cluster.snapshot.pending_pods() if not pod.belongs_to_node),
             key=lambda pod: (pod.metadata.created, pod.key),
         )
         # The pods that replace evicted ones must not be judged against a node, and pods, that are about to go.
@@ -54,25 +55,40 @@ class ScaleUpPlanner:
                 cluster.remove_host(facts.host)
                 cluster.release_claims([pod for pod in facts.pods if pod.metadata.deletion_timestamp])
         offers = [Offer(view, limits.unit_charge(view), survey.policy, now) for view in survey.groups.values()]
+        for offer in offers:
+            if why := state.dry_run.get(offer.name):
+                offer.closed = offer.closed or Obstacle(offer.name, "group-dry-run", f"it is only a dry run: {why}")
         choosy = [pod for pod in self._pending if pod.spec.node_selector or pod.spec.affinity]
         for offer in offers if choosy else ():
             offer.assume_labels_for(choosy)
         self.cart = Cart(cluster, offers, limits, survey.policy.max_nodes_per_step)
-        self.arriving = {host: offer.name for offer in offers for host in stand_up(cluster, offer)}
+        awaited = {promise.node for promise in state.promises}
+        self.arriving = {host: offer.name for offer in offers for host in stand_up(cluster, offer, awaited)}
         self._matched = match_promises(state.promises, self.arriving, cluster)
         promised = promised_seats(self._matched, self._pending, cluster)
-        self.server = Server(self.cart, survey, self.arriving, promised)
+        draining = [
+            facts
+            for view in survey.groups.values()
+            for facts in view.nodes
+            if facts.draining and facts.phase is Phase.READY and facts.host.name not in state.deleting
+            if DELETING not in facts.host.node.metadata.annotations
+        ]
+        self.server = Server(self.cart, survey, self.arriving, promised, draining)
 
     def run(self) -> None:
         snapshot, cutoff = self._cluster.snapshot, self._survey.policy.expendable_pods_priority_cutoff
         loose: list[Pod] = []
         expendable: list[Pod] = []
         gangs: dict[Gang, list[Pod]] = {}
+        statuses = (view.status for view in self._survey.groups.values())
+        passed_over = postponed(statuses, self._survey.now, "not-tried", "not-scheduled")
         for pod in self._pending:
             if pod.key in snapshot.over_quota:
                 self._wait([pod], "quota-exceeded", snapshot.over_quota[pod.key])
             elif reason := held_back(pod, snapshot):
                 self._wait([pod], "scheduling-gated", reason)
+            elif reason := passed_over.get(pod.key, ""):
+                self._wait([pod], "not-scheduled", reason)
             elif pod.priority < cutoff or pod.metadata.annotations.get(NO_SCALE_UP) == "false":
                 expendable.append(pod)
             elif gang := gang_of(pod, snapshot):
@@ -81,7 +97,11 @@ class ScaleUpPlanner:
             else:
                 loose.append(pod)
         self.notes += grow_to_min_sizes(self.cart)
-        self._serve(loose, gangs)
+        for closed, (its_pods, its_gangs) in self._by_closed_groups(loose, gangs).items():
+            first = len(self._batches)
+            with self.cart.closing(dict(closed)):
+                self._serve(its_pods, its_gangs)
+            self._closed_to |= dict.fromkeys(self._batches[first:] if closed else (), closed)
         self.notes += self.server.expanders.notes
         self._report_waiting()
         for batch in batch_up(self._cluster, expendable):
@@ -92,6 +112,36 @@ class ScaleUpPlanner:
                 batch.unseated, "expendable", reason if priority < cutoff else f"it is annotated {NO_SCALE_UP}=false"
             )
             self._batches.append(batch)
+        if self._batching:
+            self.waiting = [each for each in self.waiting if each.pod not in self._batching]
+            self.broken_gangs -= {self._gang_names.get(key, "") for key in self._batching}
+
+    def _by_closed_groups(
+        self, loose: list[Pod], gangs: dict[Gang, list[Pod]]
+    ) -> dict[_Closed, tuple[list[Pod], dict[Gang, list[Pod]]]]:
+        """Those that every group may grow for come first."""
+        groups, now = self._survey.groups, self._survey.now
+        failed = {
+            name: its
+            for name, view in groups.items()
+            if (its := postponed([view.status], now, "does-not-fit", "incomplete-set"))
+        }
+        if not failed and not self._batching:
+            return {(): (loose, gangs)}
+        everywhere = tuple((name, "more pods may be about to come") for name in groups)
+
+        def closed_to(names: list[str]) -> _Closed:
+            if not self._batching.isdisjoint(names):
+                return everywhere
+            reasons = ((group, next(filter(None, map(its.get, names)), "")) for group, its in failed.items())
+            return tuple((group, why) for group, why in reasons if why)
+
+        parts: dict[_Closed, tuple[list[Pod], dict[Gang, list[Pod]]]] = {(): ([], {})}
+        for pod in loose:
+            parts.setdefault(closed_to([pod.key]), ([], {}))[0].append(pod)
+        for gang, pods in gangs.items():
+            parts.setdefault(closed_to([gang.name, *(pod.key for pod in pods)]), ([], {}))[1][gang] = pods
+        return parts
 
     def _serve(self, loose: list[Pod], gangs: dict[Gang, list[Pod]]) -> None:
         """All together packs best. Where that leaves a gang short or limits bite, priorities decide who is served."""
@@ -165,6 +215,7 @@ class ScaleUpPlanner:
             return [pods]
         places = [hosts[pod.spec.node_name].labels for pod in running if pod.spec.node_name in hosts][:1] or [
             *(host.labels for host in (*self.arriving, *self.server.ready_hosts)),
+            *(facts.host.labels for facts in self.server.draining),
             *(offer.blueprint.template.labels for offer in sorted(self.cart.offers, key=lambda offer: offer.cost)),
         ]
         values = list(dict.fromkeys(labels[key] for labels in places if key in labels))
@@ -183,12 +234,16 @@ class ScaleUpPlanner:
         self._wait(pods, "gang-does-not-fit", f"gang {gang.name} cannot be completed: {reason}", obstacles)
 
     def _report_waiting(self) -> None:
-        learning = {batch: self.server.learn_for(batch) for batch in self._batches if batch.left}
+        learning = {}
+        for batch in (batch for batch in self._batches if batch.left):
+            with self.cart.closing(dict(self._closed_to.get(batch, ()))):
+                learning[batch] = self.server.learn_for(batch)
         for batch, offer in learning.items():
             if offer:
                 self._wait(batch.unseated, "node-starting", _learning(offer))
             else:
-                self._wait(batch.unseated, *explain_wait(self.cart, batch))
+                with self.cart.closing(dict(self._closed_to.get(batch, ()))):
+                    self._wait(batch.unseated, *explain_wait(self.cart, batch))
         for key, node in self.server.queued.items():
             self.waiting.append(
                 Waiting(key, "pod-terminating", f"a pod that is shutting down on {node} will free its room")
@@ -220,6 +275,22 @@ class ScaleUpPlanner:
 
     def seats(self) -> dict[Host, list[Pod]]:
         return seats_of(self._batches)
+
+    def schedulable(self, seats: dict[Host, list[Pod]]) -> dict[str, str]:
+        """The pods that wait for nothing but the scheduler, each with its node."""
+        found, unready = {}, set()
+        for host, pods in seats.items():
+            facts = self._survey.nodes.get(host.name)
+            for pod in pods:
+                # A pod that is given room on a node with pods that are ending may have to wait for them.
+                waits = pod.key in self.server.queued or (
+                    facts and facts.has_ending_pods and pod.status.nominated_node_name
+                )
+                if facts and host is facts.host and not waits and pod.key not in self._batching:
+                    found[pod.key] = host.name
+                elif pod.key in self._gang_names:
+                    unready.add(self._gang_names[pod.key])
+        return {key: node for key, node in found.items() if self._gang_names.get(key) not in unready}
 
     def scale_ups(self, seats: dict[Host, list[Pod]]) -> list[ScaleUp]:
         by_group: dict[str, ScaleUp] = {}

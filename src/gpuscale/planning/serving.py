@@ -4,22 +4,34 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 
+from msgspec.structs import replace
+
+from gpuscale.model.nodes import DRAIN_TAINT
 from gpuscale.model.pods import Pod
 from gpuscale.planning.batches import Batch, batch_up, seats_of
 from gpuscale.planning.blueprint import NEW
 from gpuscale.planning.cart import Cart
 from gpuscale.planning.expanders import Expanders
 from gpuscale.planning.fit import Fit
-from gpuscale.planning.lifecycle import Phase
+from gpuscale.planning.lifecycle import NodeFacts, Phase
 from gpuscale.planning.offers import Offer
-from gpuscale.planning.preemption import seat_after_ending, seat_nominated, seat_over_expendable
+from gpuscale.planning.preemption import ends_soon, seat_after_ending, seat_nominated, seat_over_expendable
 from gpuscale.planning.seating import Seating
 from gpuscale.planning.survey import Survey
 from gpuscale.scheduling.host import Host
 
 
 class Server:
-    def __init__(self, cart: Cart, survey: Survey, arriving: Mapping[Host, str], promised: Mapping[str, Host]) -> None:
+    def __init__(
+        self,
+        cart: Cart,
+        survey: Survey,
+        arriving: Mapping[Host, str],
+        promised: Mapping[str, Host],
+        draining: Sequence[NodeFacts],
+    ) -> None:
+        self.draining = draining
+        """Nodes whose drain can still be called off."""
         self.cart = cart
         self.cluster = cart.cluster
         self.expanders = Expanders(cart, survey)
@@ -62,11 +74,30 @@ class Server:
             cutoff = self._survey.policy.expendable_pods_priority_cutoff
             seat_over_expendable(self.cluster, batch, self._with_expendable, cutoff)
 
+    def _seat_on_draining(self, batch: Batch) -> None:
+        """A node that is paid for and up beats one that has to be bought, and may be out of stock."""
+        cluster = self.cluster
+        for facts in self.draining:
+            mark, host = cluster.mark(), cluster.hosts.get(facts.host.name)
+            if batch.left and not batch.put(
+                cluster, self._untainted(facts) if host is None or host is facts.host else host
+            ):
+                cluster.roll_back(mark)
+
+    def _untainted(self, facts: NodeFacts) -> Host:
+        cluster, node, now = self.cluster, facts.host.node, self._survey.now
+        if node.name in cluster.hosts:
+            cluster.remove_host(facts.host)
+        cluster.release_claims([pod for pod in facts.pods if ends_soon(pod, now)])
+        spec = replace(node.spec, taints=tuple(taint for taint in node.spec.taints if taint.key != DRAIN_TAINT))
+        return cluster.add_host(replace(node, spec=spec), pods=[pod for pod in facts.pods if not ends_soon(pod, now)])
+
     def serve(self, pods: Sequence[Pod], *, preempting: bool = True) -> list[Batch]:
         kept, rest = self._keep_promises(pods, self._promised)
         batches = batch_up(self.cluster, rest)
         for batch in batches:
             self._seat_on_ready(batch, preempting)
+            self._seat_on_draining(batch)
         mark = self.cluster.mark()
         start = len(self.cart.purchases)
         self._place_elsewhere(batches)

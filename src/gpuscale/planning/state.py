@@ -43,5 +43,11 @@ class State:
     """Nodes whose machines have been deleted."""
     unwanted: AbstractSet[str] = frozenset()
     """Nodes to give back without waiting for them to start."""
-    untried: AbstractSet[str] = frozenset()
-    """Pods that are left to the scheduler for now."""
+    batching: AbstractSet[str] = frozenset()
+    """Pods that may take the room that there is, but bring no node yet."""
+    deleting: AbstractSet[str] = frozenset()
+    """Nodes whose machines may have been deleted, though the snapshot may not show that yet."""
+    appeared: Mapping[str, float] = field(default_factory=dict)
+    """When nodes were first seen. Their ages run from then, whatever the API server's clock says."""
+    dry_run: Mapping[str, str] = field(default_factory=dict)
+    """Groups that are left to another autoscaler, with the reason."""

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from gpuscale.hardware.corrections import corrected
 from gpuscale.hardware.daemons import daemon_key, daemon_pods
 from gpuscale.hardware.inventory import Stocktaker
 from gpuscale.hardware.learning import learn
@@ -13,7 +14,8 @@ from gpuscale.hardware.templates import Template, build_template
 from gpuscale.model.codec import fingerprint
 from gpuscale.model.config import AutoscalingPolicy, NodeGroup, NodeGroupStatus, NodeTemplate, PolicySpec
 from gpuscale.model.meta import epoch
-from gpuscale.model.nodes import INSTANCE_TYPE
+from gpuscale.model.nodes import DELETING, INSTANCE_TYPE
+from gpuscale.model.snapshot import Snapshot
 from gpuscale.model.workloads import DaemonSet
 from gpuscale.planning.blueprint import Blueprint
 from gpuscale.planning.lifecycle import NodeFacts, Phase, phase_of
@@ -34,6 +36,8 @@ class GroupView:
     """Without what was learned under another template or provider."""
     digest: str
     learned: NodeTemplate | None
+    promised: Template
+    """The template without any correction."""
     blueprint: Blueprint
     provision_time: float
     nodes: list[NodeFacts]
@@ -57,6 +61,8 @@ class Survey:
     stocktaker: Stocktaker
     faults: list[Fault]
     now: float
+    policy_problem: str
+    """Why the policy cannot be used. The defaults would lift its pause and its limits, so nothing is done then."""
     nodes: dict[str, NodeFacts] = field(default_factory=dict)
     groups: dict[str, GroupView] = field(default_factory=dict)
 
@@ -80,12 +86,13 @@ class Surveyor:
         specs = [(group.name, group.spec) for group in snapshot.all(NodeGroup).values()]
         policies = [(policy.name, policy.spec) for policy in snapshot.all(AutoscalingPolicy).values()]
         faults, stocktaker, selectors = self._memo("configuration", (specs, policies), self._configure)
-        survey = Survey(snapshot.policy, stocktaker, faults, now)
+        survey = Survey(snapshot.policy, stocktaker, faults, now, _policy_problem(snapshot, faults))
         members: dict[str, list[NodeFacts]] = {name: [] for name in selectors}
         for name in sorted(self._cluster.hosts):
             host, facts = self._cluster.hosts[name], self._facts.get(name)
             if facts is None or facts.host is not host:
                 facts = NodeFacts.of(host, stocktaker.inventory(host), _group_of(host, selectors))
+            facts.created = state.appeared.get(name, facts.created)
             survey.nodes[name] = facts
             if facts.group:
                 members[facts.group].append(facts)
@@ -128,9 +135,11 @@ class Surveyor:
             looks = [(host.node, [view.pool.layout for view in host.views]) for host in hosts]
             own = [spec.unit.label] if spec.unit else []
             learned = self._memo((name, "lesson"), looks, lambda: learn(hosts, spec.startup_taints, own))
-        template = self._memo(
+        template = promised = self._memo(
             (name, "template"), (learned, known.template), lambda: build_template(group, learned, known.template)
         )
+        if (fix := status.template_correction) and (fix.until is None or now < epoch(fix.until)):
+            template = self._memo((name, "corrected"), (promised, fix), lambda: corrected(promised, fix))
         running = [pod for pod in teachers[0].pods if pod.belongs_to_node] if teachers else []
         blueprint = self._memo(
             (name, "blueprint"),
@@ -139,7 +148,7 @@ class Surveyor:
         )
         for facts in nodes:
             facts.phase = phase_of(facts, template, spec.startup_taints, young=now - facts.created < deadline)
-        view = GroupView(group, known, status, digest, learned, blueprint, deadline, nodes, size=len(nodes))
+        view = GroupView(group, known, status, digest, learned, promised, blueprint, deadline, nodes, size=len(nodes))
         if report := known.report:
             machines = {machine.provider_id for machine in report.machines}
             registered = sum(facts.host.node.spec.provider_id in machines for facts in nodes)
@@ -176,6 +185,15 @@ def spec_digest(group: NodeGroup) -> str:
     return hashlib.sha256(fingerprint((group.spec.template, group.spec.provider))).hexdigest()[:16]
 
 
+def _policy_problem(snapshot: Snapshot, faults: list[Fault]) -> str:
+    key = AutoscalingPolicy, "default"
+    if AutoscalingPolicy in snapshot.unknown and key not in snapshot.origins:
+        return f"the AutoscalingPolicy cannot be read ({snapshot.unknown[AutoscalingPolicy]})"
+    if key in snapshot.invalid or any((type(fault.obj), fault.obj.name) == key for fault in faults):
+        return "the AutoscalingPolicy cannot be used"
+    return ""
+
+
 def _group_of(host: Host, selectors: dict[str, dict[str, str]]) -> str:
     """A node that two groups select, through labels that neither template foresaw, is left alone."""
     labels = host.labels.items()
@@ -184,11 +202,13 @@ def _group_of(host: Host, selectors: dict[str, dict[str, str]]) -> str:
 
 
 def _staying(nodes: list[NodeFacts], known: GroupState, state: State) -> list[NodeFacts]:
-    going = {m.provider_id for m in known.report.machines if m.state == "deleting"} if known.report else ()
+    machines = {m.provider_id: m.state for m in known.report.machines} if known.report else {}
     staying = []
     for facts in nodes:
         node = facts.host.node
-        if node.metadata.deletion_timestamp or node.spec.provider_id in going or facts.host.name in state.deleted:
+        machine = machines.get(node.spec.provider_id)
+        going = machine == "deleting" or (not machine and known.report and DELETING in node.metadata.annotations)
+        if going or node.metadata.deletion_timestamp or facts.host.name in state.deleted:
             facts.phase = Phase.LEAVING
         else:
             staying.append(facts)

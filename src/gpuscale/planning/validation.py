@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from gpuscale.model.config import AutoscalingPolicy, Bounds, NodeGroup, PolicySpec
 from gpuscale.model.meta import TAINT_EFFECTS, Object
+from gpuscale.model.nodes import GROUP_LABEL, Node
 from gpuscale.model.patterns import compile_pattern
 from gpuscale.model.snapshot import Snapshot
-from gpuscale.model.wording import nearest
+from gpuscale.model.wording import listed, nearest
 
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?")
 
@@ -27,17 +28,41 @@ class Fault(NamedTuple):
 def configuration_faults(snapshot: Snapshot) -> list[Fault]:
     groups = sorted(snapshot.all(NodeGroup).values(), key=lambda group: (group.metadata.created, group.name))
     faults = [Fault(group, *fault) for group in groups for fault in _group_faults(group, snapshot.policy)]
-    for older, newer in combinations(groups, 2):
-        if _overlap(older, newer):
-            message = (
-                f"it can select the same nodes as NodeGroup {older.name}; give one label different values in the two"
-            )
-            faults.append(Fault(newer, "spec.nodeSelector", message))
-        elif (provider := newer.spec.provider) and not provider.sandbox and provider == older.spec.provider:
+    # A group that is ignored anyway takes no other with it.
+    sound = [group for group in groups if not any(fault.obj is group for fault in faults)]
+    faults += _overlap_faults(sound, snapshot)
+    sound = [group for group in sound if not any(fault.obj is group for fault in faults)]
+    for older, newer in combinations(sound, 2):
+        if (provider := newer.spec.provider) and not provider.sandbox and provider == older.spec.provider:
             faults.append(Fault(newer, "spec.provider", f"NodeGroup {older.name} already has these machines"))
     for policy in snapshot.all(AutoscalingPolicy).values():
         faults += (Fault(policy, *fault) for fault in _policy_faults(policy))
     return faults
+
+
+def _overlap_faults(groups: list[NodeGroup], snapshot: Snapshot) -> Iterator[Fault]:
+    """As few groups as can be are blamed, and of two, the one whose selector looks more like the mistake."""
+    clashes: dict[str, list[NodeGroup]] = {group.name: [] for group in groups}
+    for a, b in combinations(groups, 2):
+        if _overlap(a, b):
+            clashes[a.name].append(b)
+            clashes[b.name].append(a)
+    if not any(clashes.values()):
+        return
+    keys_in_use = {GROUP_LABEL}.union(*(node.metadata.labels for node in snapshot.all(Node).values()))
+
+    def suspicion(group: NodeGroup) -> tuple[int, bool, int]:
+        others, selector = clashes[group.name], group.selector
+        broader = any(selector.items() < {**other.spec.template.labels, **other.selector}.items() for other in others)
+        return len(others), broader, len(selector.keys() - keys_in_use)
+
+    while any(clashes.values()):
+        blamed = max(reversed(groups), key=suspicion)  # of equals, the newest
+        others = listed(other.name for other in clashes[blamed.name])
+        message = f"it can select the same nodes as NodeGroup {others}; give one label different values in the two"
+        yield Fault(blamed, "spec.nodeSelector", message)
+        clashes = {name: [other for other in its if other is not blamed] for name, its in clashes.items()}
+        clashes[blamed.name] = []
 
 
 def _overlap(a: NodeGroup, b: NodeGroup) -> bool:

@@ -8,7 +8,7 @@ from gpuscale.planning.result import Obstacle
 from gpuscale.scheduling.refusal import CLAIMS, INSUFFICIENT, UNKNOWN, Refusal
 
 NO_FIT = "no-group-fits"
-_ORDER = ("limit-reached", "group-at-max", "group-backed-off", "group-paused", UNKNOWN, NO_FIT)
+_ORDER = ("limit-reached", "group-at-max", "group-backed-off", "group-paused", "group-dry-run", UNKNOWN, NO_FIT)
 
 
 def explain_wait(cart: Cart, batch: Batch) -> tuple[str, str, list[Obstacle]]:

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from gpuscale.control.actions import Fresh
 from gpuscale.model.meta import Taint
 from gpuscale.model.nodes import Node
 from gpuscale.model.pods import Pod
@@ -30,20 +31,28 @@ class SimulatedActions:
         else:
             self._world.put_node(replace(current, spec=replace(current.spec, taints=others)))
 
-    def annotate(self, node: Node, key: str, value: str) -> None:
+    def annotate(self, node: Node, key: str, value: str | None, version: str = "") -> None:
         if current := self._snapshot.get(Node, node.name):
-            meta = replace(current.metadata, annotations={**current.metadata.annotations, key: value})
+            notes = {k: v for k, v in {**current.metadata.annotations, key: value}.items() if v is not None}
+            meta = replace(current.metadata, annotations=notes)
             self._snapshot.put(replace(current, metadata=meta))
 
     def nominate(self, pod: Pod, node: str) -> None:
         if current := self._snapshot.get(Pod, pod.key):
             self._snapshot.put(replace(current, status=replace(current.status, nominated_node_name=node)))
 
-    def evict(self, pod: Pod) -> bool:
+    def evict(self, pod: Pod, version: str) -> bool:
         if isinstance(Budgets(self._snapshot).price([pod]), Keep):
             return False
         self._controllers.terminate(pod.key)
         return True
 
-    def read_node(self, name: str) -> tuple[Node | None, list[Pod]]:
-        return self._snapshot.get(Node, name), list(self._snapshot.pods_on(name).values())
+    def read_node(self, name: str) -> Fresh[Node] | None:
+        node = self._snapshot.get(Node, name)
+        return Fresh(node) if node else None
+
+    def read_pods(self, node: str) -> list[Fresh[Pod]]:
+        return list(map(Fresh, self._snapshot.pods_on(node).values()))
+
+    def list_nodes(self) -> list[Node]:
+        return list(self._snapshot.all(Node).values())

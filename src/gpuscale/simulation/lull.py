@@ -21,9 +21,9 @@ class Lull:
         self._pinned: set[str] | None = None
         self._hopeless: set[str] = set()
 
-    def begin(self, decision: Decision | None) -> None:
+    def begin(self, decision: Decision) -> None:
         self._pinned = None
-        if decision is None or self._snapshot.policy.headroom:
+        if self._snapshot.policy.headroom:
             return
         plan, pending = decision.plan, self._snapshot.pods_on("")
         self._hopeless = {each.pod for each in plan.waiting if each.cause == "no-group-fits"}

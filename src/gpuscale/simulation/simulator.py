@@ -43,7 +43,7 @@ class Simulation:
         self._deeds: list[Deed] = []
         self._notices: set[str] = set()
         actions = SimulatedActions(world, self._controllers)
-        self._autoscaler = Autoscaler(snapshot, actions, lambda group: self._providers[group.name], self._record)
+        self._autoscaler = Autoscaler(snapshot, actions, lambda group, _: self._providers[group.name], self._record)
         self._cluster = self._autoscaler.planner.cluster
         survey = self._autoscaler.planner.survey(State(), start)
         for name in snapshot.all(NodeGroup).keys() - survey.groups.keys():
@@ -101,7 +101,7 @@ class Simulation:
         if self._autoscaler.removals.drains and not woken and len(self._deeds) == deeds:
             # A drain polls every second for pods to go. Here their going wakes the loop.
             self._due = max(step.due, now + _IDLE_POLL)
-        self._plan = step.decision.plan if step.decision else self._plan
+        self._plan = step.decision.plan
         self._lull.begin(step.decision)
 
     def _patience(self) -> float:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from gpuscale.model.kinds import KIND_OF, Kind
+from gpuscale.model.kinds import Kind
 from gpuscale.model.meta import Object
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.sources.live import Unusable, store
@@ -26,7 +26,7 @@ class ClusterView:
     @property
     def stale(self) -> str:
         """Why the snapshot may be behind the cluster, if it may. Safe to read from any thread."""
-        return next((f"{KIND_OF[struct].resource}: {why}" for struct, why in list(self.snapshot.stale.items())), "")
+        return self.snapshot.staleness()
 
     def pin(self, add: Callable[[Snapshot], None]) -> None:
         """What `add` puts in is never replaced or removed by the cluster's objects of the same name."""

@@ -1,0 +1,240 @@
+"""One record for each node that was asked for, from the request until the node is in use or gone."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import NamedTuple
+
+from gpuscale.model.snapshot import Snapshot
+from gpuscale.planning.lifecycle import NodeFacts, Phase
+from gpuscale.planning.state import Promise
+from gpuscale.planning.survey import GroupView
+
+
+class Stage(Enum):
+    REQUESTED = auto()
+    """It shows only in the provider's target."""
+    LAUNCHED = auto()
+    REGISTERED = auto()
+    READY = auto()
+    """At most the hold keeps pods off its node."""
+    USED = auto()
+    UNFILLED = auto()
+    UNREGISTERED = auto()
+    FAILED_BOOT = auto()
+    SURPLUS = auto()
+    """Part of a gang's set, or of a multi-host unit, whose rest is not coming."""
+    GONE = auto()
+
+
+class Event(Enum):
+    MACHINE_SEEN = auto()
+    MACHINE_LOST = auto()
+    NODE_SEEN = auto()
+    NODE_STARTED = auto()
+    POD_LANDED = auto()
+    FAILED = auto()
+    SET_BROKEN = auto()
+    NODE_KEPT = auto()
+    ENDED = auto()
+
+
+TRANSITIONS: Mapping[Stage, Mapping[Event, Stage]] = {
+    Stage.REQUESTED: {
+        Event.MACHINE_SEEN: Stage.LAUNCHED,
+        Event.NODE_SEEN: Stage.REGISTERED,
+        Event.FAILED: Stage.UNFILLED,
+    },
+    Stage.LAUNCHED: {
+        Event.NODE_SEEN: Stage.REGISTERED,
+        Event.MACHINE_LOST: Stage.REQUESTED,
+        Event.FAILED: Stage.UNREGISTERED,
+    },
+    Stage.REGISTERED: {
+        Event.NODE_STARTED: Stage.READY,
+        Event.SET_BROKEN: Stage.SURPLUS,
+        Event.FAILED: Stage.FAILED_BOOT,
+    },
+    Stage.READY: {Event.POD_LANDED: Stage.USED, Event.SET_BROKEN: Stage.SURPLUS},
+    Stage.UNFILLED: {Event.MACHINE_SEEN: Stage.LAUNCHED, Event.NODE_SEEN: Stage.REGISTERED},
+    Stage.UNREGISTERED: {Event.NODE_SEEN: Stage.REGISTERED, Event.MACHINE_LOST: Stage.REQUESTED},
+    Stage.FAILED_BOOT: {Event.NODE_STARTED: Stage.READY},
+    Stage.SURPLUS: {Event.NODE_KEPT: Stage.REGISTERED},
+}
+"""ENDED leads from any stage to GONE. Any other event that is not listed changes nothing."""
+_NO_NODE_YET = (Stage.REQUESTED, Stage.LAUNCHED)
+_NO_MACHINE = (Stage.REQUESTED, Stage.UNFILLED)
+
+
+class Purpose(NamedTuple):
+    pods: tuple[str, ...] = ()
+    """As the last plan has it."""
+    gangs: frozenset[str] = frozenset()
+    last_pods: tuple[str, ...] = ()
+    """The last that any plan gave it."""
+    last_gangs: frozenset[str] = frozenset()
+
+    def followed_by(self, promise: Promise) -> "Purpose":
+        return Purpose(promise.pods, promise.gangs, promise.pods or self.last_pods, promise.gangs or self.last_gangs)
+
+
+@dataclass(eq=False)
+class NodeRequest:
+    group: str
+    asked: float
+    since: float
+    """When it reached its stage. Clocks start with this process, so a restart only ever waits longer."""
+    digest: str = ""
+    """Of the spec that it was bought under. Empty if this process did not buy it."""
+    purpose: Purpose = field(default_factory=Purpose)
+    stage: Stage = Stage.REQUESTED
+    provider_id: str = ""
+    node: str = ""
+    in_plan: bool = False
+    """Whether a plan has spoken of its node by name."""
+    judged: bool = False
+    """Whether it has been found to be bought in vain. That counts only once."""
+    pods_ran: bool = False
+    """Whether a pod that it was bought for got a node, this one or another."""
+
+
+class Transition(NamedTuple):
+    request: NodeRequest
+    left: Stage
+    reached: Stage
+
+
+class NodeRequests:
+    """Those of one group, in the order of the last plan."""
+
+    def __init__(self, group: str, snapshot: Snapshot) -> None:
+        self.open: list[NodeRequest] = []
+        self._group = group
+        self._snapshot = snapshot
+        self._known_nodes: set[str] | None = None
+        self._transitions: list[Transition] = []
+
+    def at(self, *stages: Stage) -> list[NodeRequest]:
+        return [request for request in self.open if request.stage in stages]
+
+    def add(self, promises: Iterable[Promise], digest: str, now: float) -> None:
+        self.open += (NodeRequest(self._group, now, now, digest, Purpose().followed_by(p)) for p in promises)
+
+    def signal(self, request: NodeRequest, event: Event, now: float) -> None:
+        stage = Stage.GONE if event is Event.ENDED else TRANSITIONS.get(request.stage, {}).get(event)
+        if stage:
+            self._transitions.append(Transition(request, request.stage, stage))
+            request.stage, request.since = stage, now
+
+    def take_transitions(self) -> list[Transition]:
+        transitions, self._transitions = self._transitions, []
+        return transitions
+
+    def observe(self, view: GroupView, now: float, *, trust_absence: bool) -> None:
+        """Match the records with the group's machines and nodes. Without `trust_absence`, no deadline passes."""
+        report = view.state.report
+        live = [machine.provider_id for machine in report.machines if machine.state != "deleting"] if report else []
+        nodes = {facts.host.name: facts for facts in view.nodes}
+        if report:
+            self._match_machines(live, {facts.host.node.spec.provider_id for facts in view.nodes}, now)
+        self._match_nodes(view, nodes, now)
+        if report:
+            self._match_target(report.target - len(live), now)
+        for request in self.open:
+            if request.node:
+                self._follow_node(request, nodes.get(request.node), view, now, trust_absence)
+            elif (request.stage is Stage.REQUESTED and report and report.failure) or (
+                trust_absence and now >= request.since + view.provision_time
+            ):
+                self.signal(request, Event.FAILED, now)
+        self.open = [request for request in self.open if request.stage is not Stage.GONE]
+
+    def _match_machines(self, live: list[str], registered: set[str], now: float) -> None:
+        waiting = {request.provider_id: request for request in self.open if request.provider_id and not request.node}
+        for provider_id in waiting.keys() - live:
+            waiting[provider_id].provider_id = ""
+            self.signal(waiting[provider_id], Event.MACHINE_LOST, now)
+        free = iter(self.at(*_NO_MACHINE))
+        for provider_id in live:
+            if provider_id not in registered and provider_id not in waiting:
+                request = next(free, None) or self._inherit(now)
+                request.provider_id = provider_id
+                self.signal(request, Event.MACHINE_SEEN, now)
+
+    def _match_nodes(self, view: GroupView, nodes: Mapping[str, NodeFacts], now: float) -> None:
+        known, self._known_nodes = self._known_nodes, set(nodes)
+        followed = {request.node for request in self.open}
+        by_machine = {request.provider_id: request for request in self.open if request.provider_id and not request.node}
+        for name, facts in nodes.items():
+            provider_id = facts.host.node.spec.provider_id
+            new = name not in known if known is not None else _came_since_last_scale_up(facts, view)
+            if name not in followed and (new or facts.phase is Phase.STARTING or provider_id in by_machine):
+                unnamed = self.at(*_NO_MACHINE) if new else ()
+                request = by_machine.pop(provider_id, None) or next(iter(unnamed), None) or self._inherit(now)
+                self._take_first_purpose(request)
+                request.provider_id, request.node = provider_id, name
+                self.signal(request, Event.NODE_SEEN, now)
+
+    def _take_first_purpose(self, request: NodeRequest) -> None:
+        """A group's machines are alike, so the first to register gets the pods that come first."""
+        queue = self.at(*_NO_NODE_YET)
+        ahead = queue[: queue.index(request)] if request in queue else []
+        for each, purpose in zip((request, *ahead), [each.purpose for each in (*ahead, request)], strict=True):
+            each.purpose = purpose
+
+    def _match_target(self, unfilled: int, now: float) -> None:
+        """Failed requests are the first to be cancelled, and then the newest."""
+        requests = [*self.at(Stage.REQUESTED), *self.at(Stage.UNFILLED)]
+        for request in requests[max(unfilled, 0) :]:
+            self.signal(request, Event.ENDED, now)
+        for _ in range(unfilled - len(requests)):
+            self._inherit(now)
+
+    def _inherit(self, now: float) -> NodeRequest:
+        self.open.append(NodeRequest(self._group, now, now))
+        return self.open[-1]
+
+    def _follow_node(
+        self, request: NodeRequest, facts: NodeFacts | None, view: GroupView, now: float, trust_absence: bool
+    ) -> None:
+        if facts is None or (request.stage is Stage.USED and not request.purpose.pods and not facts.held):
+            self.signal(request, Event.ENDED, now)
+            return
+        if facts.phase is Phase.READY or facts.has_started(view.template, view.group.spec.startup_taints):
+            self.signal(request, Event.NODE_STARTED, now)
+        elif trust_absence and facts.phase in (Phase.FAILED_BOOT, Phase.UNREADY):
+            self.signal(request, Event.FAILED, now)
+        if any(not pod.belongs_to_node for pod in self._snapshot.pods_on(request.node).values()):
+            self.signal(request, Event.POD_LANDED, now)
+
+    def deadlines(self, view: GroupView, nodes: Mapping[str, NodeFacts]) -> Iterator[float]:
+        for request in self.at(*_NO_NODE_YET, Stage.REGISTERED):
+            yield (nodes[request.node].created if request.node in nodes else request.since) + view.provision_time
+
+    def promises(self, *, in_units: bool) -> Iterator[Promise]:
+        """Which machines form a unit is the provider's choice, so the planner matches those by their unit label."""
+        for request in (*self.at(Stage.REGISTERED, Stage.READY, Stage.USED), *self.at(*_NO_NODE_YET)):
+            node = "" if in_units and not request.in_plan else request.node
+            yield Promise(self._group, node, request.purpose.pods, request.purpose.gangs)
+
+    def assign(self, promises: Iterable[Promise]) -> None:
+        """Take over what a plan has put on the nodes."""
+        named, unnamed = {}, []
+        for promise in promises:
+            if promise.node:
+                named[promise.node] = promise
+            else:
+                unnamed.append(promise)
+        in_order = dict(zip(self.at(*_NO_NODE_YET), unnamed, strict=False))
+        for request in self.open:
+            its = named.get(request.node) or in_order.get(request) or Promise(self._group, "", ())
+            request.purpose = request.purpose.followed_by(its)
+            request.in_plan = bool(request.node)
+
+
+def _came_since_last_scale_up(facts: NodeFacts, view: GroupView) -> bool:
+    """While no controller was looking. It matters to a group that has been failing."""
+    status = view.status
+    failing = bool(status.failed_boots or status.backoff)
+    last = status.last_scale_up
+    return failing and facts.phase is Phase.READY and last is not None and facts.created >= last.timestamp() - 1

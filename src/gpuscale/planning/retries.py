@@ -1,0 +1,28 @@
+"""Purchases and drains that came to nothing, and are not tried again yet."""
+
+from collections.abc import Iterable
+
+from gpuscale.model.config import NodeGroupStatus, Retry, RetryReason
+from gpuscale.model.duration import show_duration
+from gpuscale.model.meta import epoch
+from gpuscale.model.pods import Pod
+
+
+def is_waiting(retry: Retry, now: float) -> bool:
+    return retry.until is None or now < epoch(retry.until)
+
+
+def postponed(statuses: Iterable[NodeGroupStatus], now: float, *reasons: RetryReason) -> dict[str, str]:
+    """Each name that waits for one of these reasons, with why and for how long."""
+    found: dict[str, str] = {}
+    for retry in (retry for status in statuses for retry in status.retries):
+        if retry.reason in reasons and is_waiting(retry, now):
+            wait = f"; the next try is in {show_duration(epoch(retry.until) - now)}" if retry.until else ""
+            found |= dict.fromkeys(retry.names, retry.message + wait)
+    return found
+
+
+def workload_of(pod: Pod) -> str:
+    """As namespace/kind/name. A pod that nothing owns has none."""
+    owner = pod.metadata.controller
+    return f"{pod.namespace}/{owner.kind}/{owner.name}" if owner else ""

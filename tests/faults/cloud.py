@@ -1,0 +1,100 @@
+"""A fake cloud: pools of machines that boot, register and die in their own time."""
+
+import math
+from dataclasses import dataclass, field
+
+from tests.faults.objects import GROUP, HOLD, UNIT, Node
+
+
+@dataclass(eq=False)
+class Machine:
+    pool: "Pool"
+    name: str
+    created: float
+    unit: str = ""
+    state: str = "creating"
+    node: Node | None = None
+    up: bool = False
+    """It has registered, and its GPUs have come."""
+    asked_to_end_at: float | None = None
+
+    @property
+    def id(self):
+        return f"fake://{self.name}"
+
+
+@dataclass(eq=False)
+class Pool:
+    world: object
+    name: str
+    cpu: float = 32
+    gpus: int = 4
+    unit_size: int = 1
+    target: int = 0
+    stock: float = math.inf
+    silent_stock_out: bool = False
+    boot_time: float = 20
+    driver_time: float = 10
+    shutdown_time: float = 5
+    hold: dict | None = None
+    stray_taint: bool = False
+    """Its nodes come with a taint that the template does not have."""
+    rival: str = ""
+    machines: list = field(default_factory=list)
+    made: int = 0
+
+    @property
+    def live(self):
+        return [machine for machine in self.machines if machine.state != "deleting"]
+
+    @property
+    def failure(self):
+        return "" if self.silent_stock_out or len(self.live) >= self.target else "out of stock"
+
+    def resize(self, target):
+        self.target = target
+        while len(self.live) < min(target, self.stock):
+            machine = Machine(self, f"{self.name}-{self.made}", self.world.clock.now)
+            machine.unit = self._unit_for(machine)
+            self.machines.append(machine)
+            self.made += 1
+            if self.boot_time < math.inf:
+                self.world.clock.after(self.boot_time, self.register, machine, self.driver_time)
+
+    def _unit_for(self, machine):
+        units = [each.unit for each in self.live]
+        return next((unit for unit in units if units.count(unit) < self.unit_size), machine.name)
+
+    def register(self, machine, driver_time, name=""):
+        if machine.state == "deleting":
+            return
+        name = name or machine.name
+        labels = {GROUP: self.name, "kubernetes.io/hostname": name, "kubernetes.io/os": "linux"}
+        labels |= {"kubernetes.io/arch": "amd64", **({UNIT: machine.unit} if self.unit_size > 1 else {})}
+        taints = [{"key": "example.com/stray", "effect": "NoSchedule"}] * self.stray_taint
+        taints += [] if self.hold is None else [{"key": HOLD, "effect": "NoSchedule", **self.hold}]
+        machine.state, machine.up = "running", not self.gpus
+        machine.node = Node(name=name, machine=machine, labels=labels, cpu=self.cpu, taints=taints)
+        self.world.on_register(machine.node)
+        self.world.cluster.save(machine.node)
+        if self.gpus and driver_time < math.inf:
+            self.world.clock.after(driver_time, self._start_driver, machine, self.gpus)
+
+    def _start_driver(self, machine, gpus):
+        machine.up = True
+        self.world.cluster.change(machine.node, gpus=gpus)
+
+    def delete(self, machine):
+        """Its node stays Ready while it shuts down."""
+        if machine.state != "deleting":
+            machine.state, self.target = "deleting", self.target - 1
+            self.world.clock.after(self.shutdown_time, self._end, machine)
+
+    def _end(self, machine):
+        cluster = self.world.cluster
+        self.world.oracle.machine_ends(machine)
+        self.machines.remove(machine)
+        for pod in [pod for pod in cluster.pods.values() if pod.machine is machine]:
+            cluster.remove(pod)
+        if machine.node:
+            cluster.remove(machine.node)

@@ -1,0 +1,128 @@
+"""What must hold, judged from what really happens in the fake cluster and cloud."""
+
+import math
+
+from tests.faults.objects import DELETING, DO_NOT_DISRUPT, DRAINING, HOLD
+
+REACTION = 110
+"""How long a change can go unheeded: a dead watch passes for a quiet one for 55 s, and a slow call takes the rest."""
+_FRESH = 75
+"""How long before a deletion the read that allowed it may lie."""
+
+
+class Oracle:
+    def __init__(self, world):
+        self._world = world
+        self._cluster = world.cluster
+        self._clock = world.clock
+        self.violation = ""
+        self._read_at = {}
+        self._paused_since = {}
+        self._kept_since = {}
+        self.resized_by_hand_at = -math.inf
+
+    def fail(self, what):
+        self.violation = self.violation or what
+        self._clock.halted = True
+
+    def note_read(self, plural, name):
+        self._read_at[plural, name] = self._clock.now
+
+    def note_pause(self, name, paused):
+        """Of a group, or with no name of all. A policy that cannot be used is a pause too."""
+        if paused:
+            self._paused_since.setdefault(name, self._clock.now)
+        else:
+            self._paused_since.pop(name, None)
+
+    def note_annotated_to_stay(self, node):
+        self._kept_since[node] = self._clock.now
+
+    def _check_not_paused(self, pool, what):
+        if any(self._clock.now > self._paused_since.get(name, math.inf) + REACTION for name in ("", pool.name)):
+            self.fail(f"{what} during a pause")
+
+    def replica_writes(self, replica, what):
+        if self._world.api.lease_holder != replica.identity:
+            self.fail(f"{replica.name} {what} without the lease")
+
+    def drain_begins(self, node):
+        self._check_not_paused(node.machine.pool, f"{node.name} was tainted")
+        nodes = [each for each in self._cluster.nodes.values() if each.has_taint(DRAINING)]
+        units = {each.machine.unit for each in nodes if each.machine.asked_to_end_at is None}
+        if len(units) > self._world.policy.spec["scaleDown"]["maxParallelDrains"]:
+            self.fail(f"{', '.join(each.name for each in nodes)} are drained at once, past maxParallelDrains")
+
+    def pod_is_evicted(self, pod):
+        pod.app.evictions += 1
+        self._check_not_paused(pod.machine.pool, f"{pod.name} was evicted")
+        if pod.protected:
+            self.fail(f"the protected pod {pod.name} was evicted from {pod.node}")
+
+    def pool_grows(self, pool, target):
+        self._check_not_paused(pool, f"{pool.name} was grown")
+        if target > self._cluster.groups[pool.name].spec["maxSize"]:
+            self.fail(f"{pool.name} was grown to {target}, past its maxSize")
+        total = sum(target if each is pool else each.target for each in self._world.pools.values())
+        if total > self._world.node_limit and self._clock.now > self.resized_by_hand_at + REACTION:
+            self.fail(f"{pool.name} was grown to {target}, which makes {total} nodes, past the limit")
+
+    def deletion_is_asked(self, machine):
+        now, node = self._clock.now, machine.node
+        machine.asked_to_end_at = machine.asked_to_end_at or now
+        self._check_not_paused(machine.pool, f"{machine.name} was deleted")
+        if not machine.up and now < machine.created + self._world.provision_time * 0.95 and not self._world.has_sets:
+            self.fail(f"{machine.name} was deleted while it was booting")
+        registered = node is not None and node.created < self._last_read("nodes", "")
+        if node and DO_NOT_DISRUPT in node.annotations and self._kept_since[node] < self._last_read("nodes", node.name):
+            self.fail(f"{machine.name} was deleted, though its node is annotated to stay")
+        for pod in self._running_on(machine):
+            # Nothing can stop a pod that ignores the taint, or a node that registers, just after the last look.
+            came_late = pod.bound_at >= self._last_read("pods", pod.node) and self._bypasses_taint(pod)
+            if not came_late and (registered or node.has_taint(DRAINING) or now > node.created + _FRESH):
+                self.fail(f"{machine.name} was deleted under pod {pod.name}")
+
+    def machine_ends(self, machine):
+        asked, node = machine.asked_to_end_at, machine.node
+        for pod in self._running_on(machine) if asked is not None else ():
+            if pod.bound_at > asked > node.created + _FRESH and not self._bypasses_taint(pod):
+                self.fail(f"pod {pod.name} landed on {machine.name} while that was being deleted, and died")
+
+    def _last_read(self, plural, name):
+        return max(self._read_at.get((plural, name), -math.inf), self._clock.now - _FRESH)
+
+    def _running_on(self, machine):
+        pods = (pod for pod in self._cluster.pods.values() if pod.machine is machine)
+        return [pod for pod in pods if pod.ends_at is None or self._clock.now < pod.ends_at]
+
+    def _bypasses_taint(self, pod):
+        return pod.app.tolerant or pod.app.pinned_to or pod.machine.node.untainted_by_hand
+
+    def unrest(self):
+        """What is still to be put right, once the faults have stopped."""
+        for node in self._cluster.nodes.values():
+            if node.has_taint(DRAINING) or node.has_taint(HOLD) or DELETING in node.annotations:
+                return f"{node.name} still has a taint or a mark of gpuscale's"
+        for pool in self._world.pools.values():
+            least = self._cluster.groups[pool.name].spec["minSize"]
+            busy = {pod.machine.unit for pod in self._cluster.pods.values() if pod.machine in pool.live}
+            if idle := pool.target > least and [each.name for each in pool.live if each.unit not in busy]:
+                return f"{idle[0]} is still idle"
+            if pool.target > len(pool.live) and pool.stock > len(pool.live):
+                return f"{pool.name} still has a request open"
+        return next(
+            (f"a pod of {app.name} could run, and waits" for app in self._cluster.apps if self._starves(app)), ""
+        )
+
+    def _starves(self, app):
+        waiting = sum(not pod.node and not pod.gated for pod in self._cluster.pods_of(app))
+        if not waiting or app.scheduler != "working":
+            return False
+        under_limit = self._world.node_limit - sum(pool.target for pool in self._world.pools.values())
+        for pool in self._world.pools.values():
+            nodes = min(self._cluster.groups[pool.name].spec["maxSize"] - pool.target, under_limit)
+            each = min(pool.cpu // app.cpu, pool.gpus // app.gpus if app.gpus else math.inf)
+            usable = pool.stock == math.inf and (app.tolerant or not pool.stray_taint)
+            if usable and (nodes - nodes % pool.unit_size) * each >= (waiting if app.gang else 1):
+                return True
+        return False

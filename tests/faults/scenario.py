@@ -1,0 +1,137 @@
+"""One seed: a cluster and its work, a stretch of faults, and then calm, in which all must come right."""
+
+import random
+from functools import partial
+
+from tests.faults import faults
+from tests.faults.world import World
+
+_FAULTY, _CALM = 600, 3000
+_WATCHED_FOR_LOOPS = 1500
+_MOST_PURCHASES = 8
+"""In the calm, for each workload and pool. Waits that double allow fewer, and a fixed one many more."""
+_MOST_EVICTIONS = 4
+
+
+def run_seed(seed):
+    """Returns the world, closed. Its oracle's `violation` is empty if all went well."""
+    dice = random.Random(seed)
+    limits = {"limits": {"nodes": {"max": dice.randint(4, 7)}}} if dice.random() < 0.4 else {}
+    world = World(seed, {"maxParallelDrains": dice.choice([1, 2, 10])}, **limits)
+    try:
+        _add_pools(world)
+        hopeless = _add_work(world)
+        for _ in range(dice.choice([1, 2])):
+            world.start_replica()
+        _inject_faults(world)
+        _calm_down(world, hopeless)
+    finally:
+        world.close()
+    return world
+
+
+def _add_pools(world):
+    dice, room = world.dice, world.node_limit
+    for name in "abc"[: dice.choice([1, 2, 2, 3])]:
+        unit = 2 if dice.random() < 0.12 else 1
+        size = min(dice.randint(0, 3), room) // unit * unit
+        room -= size
+        hold = dice.choice([None, None, {}, {"value": "true"}])
+        least = min(size, dice.choice([0, 0, 0, unit]))
+        gpus, price = dice.choice([4, 4, 8]), dice.choice([1, 2, 3])
+        pool = world.add_pool(name, size, price, least, dice.choice([4, 6]), gpus=gpus, unit_size=unit, hold=hold)
+        pool.shutdown_time = dice.choice([2, 30])
+        if dice.random() < 0.3:
+            world.plugins.add(pool)
+
+
+def _add_work(world):
+    """Returns whether some of it can never run, or never move."""
+    dice = world.dice
+    for number in range(dice.randint(1, 3)):
+        kind = dice.choice(["ReplicaSet", "ReplicaSet", "Job"])
+        fields = {"gpus": dice.choice([1, 1, 2, 4]), "kind": kind, "grace": dice.choice([2, 10, 10, 45, 200])}
+        app = world.add_app(f"app{number}", dice.randint(1, 4), gang=kind == "Job" and dice.random() < 0.4, **fields)
+        if kind == "ReplicaSet" and dice.random() < 0.3:
+            world.add_budget(app, dice.randint(1, 2))
+        for _ in range(dice.randint(1, 3)):
+            replicas = 0 if app.gang else dice.choice([0, 1, 1, 2, 3, 6])
+            world.clock.after(dice.uniform(30, _FAULTY), world.scale, app, replicas)
+    pool = dice.choice(list(world.pools.values()))
+    match dice.randrange(24):
+        case 0:
+            pool.cpu -= 0.5
+            world.add_app("large", cpu=32, kind="Job")
+        case 1:
+            pool.stray_taint = True
+        case 2 | 3:
+            world.add_app("stuck", dice.randint(1, 2), gpus=4, scheduler=dice.choice(["absent", "refusing"]))
+        case 4:
+            pool.stock = len(pool.live) + 2
+            world.add_app("gang", 3 + len(pool.live), gpus=pool.gpus, kind="Job", gang=True)
+        case 5:
+            world.add_app("tolerant", tolerant=True)
+        case 6 if world.cluster.nodes:
+            world.add_app("pinned", gpus=0, pinned_to=dice.choice(list(world.cluster.nodes)))
+        case 7 if pool.gpus == 8:
+            pool.gpus = 4
+            world.add_app("wide", gpus=8, kind="Job")
+        case _:
+            return False
+    world.tell(f"FAULT for good: {world.cluster.apps[-1]}, pool {pool.name} has {pool.cpu} CPUs and {pool.gpus} GPUs")
+    return True
+
+
+def _inject_faults(world):
+    dice, lasting = world.dice, []
+
+    def end(undo, name):
+        if undo in lasting:
+            lasting.remove(undo)
+            world.tell(f"FAULT over: {name}")
+            undo()
+
+    def begin(fault, *arguments):
+        if world.clock.now < _FAULTY and (undo := fault(world, *arguments)):
+            lasting.append(undo)
+            seconds = min(dice.choice([20, 90, 250, 450]), _FAULTY - world.clock.now)
+            world.clock.after(seconds, end, undo, getattr(fault, "__name__", "").replace("_", " "))
+
+    def in_mid_drain(node):
+        if dice.random() < 0.6:
+            world.clock.after(
+                dice.choice([1, 4.9, 5.4, 6, 9, 14]), partial(begin, dice.choice(faults.IN_MID_DRAIN), node)
+            )
+
+    world.on_drain = in_mid_drain
+    for _ in range(dice.randint(1, 7)):
+        world.clock.after(dice.uniform(0, _FAULTY - 100), begin, dice.choice(faults.ANY_TIME))
+    world.clock.run(_FAULTY + 1)
+
+
+def _calm_down(world, hopeless):
+    oracle, apps = world.oracle, world.cluster.apps
+    purchases, evictions, settled = world.purchases, {app: app.evictions for app in apps}, False
+    while not oracle.violation and not (settled and (not hopeless or world.clock.now > _FAULTY + _WATCHED_FOR_LOOPS)):
+        _restart_stopped_groups(world)
+        world.clock.run(10)
+        unrest = oracle.unrest()
+        settled |= not unrest
+        if not settled and world.clock.now > _FAULTY + _CALM:
+            oracle.fail(f"long after the last fault, {unrest}")
+    if (bought := world.purchases - purchases) > _MOST_PURCHASES * len(world.pools) + sum(app.replicas for app in apps):
+        oracle.fail(f"{bought} purchases were made after the last fault")
+    if (made := sum(pool.made for pool in world.pools.values())) > 30 * len(world.pools):
+        oracle.fail(f"{made} machines were bought")
+    for app in apps:
+        if app.evictions - evictions[app] > _MOST_EVICTIONS * app.replicas + 2:
+            oracle.fail(f"{app.name} had {app.evictions - evictions[app]} evictions after the last fault")
+
+
+def _restart_stopped_groups(world):
+    """As the manual tells an operator to. No timer does."""
+    for group in world.cluster.groups.values():
+        if (group.status or {}).get("failedBoots", 0) >= 3 and not group.spec.get("paused"):
+            world.tell(f"an operator restarts {group.name}")
+            world.edit(group, paused=True)
+            world.clock.after(20, partial(world.edit, group, paused=None))

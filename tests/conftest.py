@@ -12,6 +12,7 @@ from gpuscale.cli.main import gpuscale as root_command
 from tests.bed import binaries
 from tests.bed.control_plane import ControlPlane
 from tests.bed.process import Controller
+from tests.bed.scripted import scripted_server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -54,6 +55,12 @@ def gpuscale(tmp_path):
         return Result(done.exit_code, done.stdout, done.stderr)
 
     return run
+
+
+@pytest.fixture
+def server(tmp_path):
+    with scripted_server(tmp_path) as server:
+        yield server
 
 
 def pytest_collection_modifyitems(items):

@@ -12,6 +12,7 @@ import urllib3
 from gpuscale.kube.credentials import Credentials
 from gpuscale.model.codec import Json
 from gpuscale.model.errors import ClusterError
+from gpuscale.model.mending import Data, decode_mended
 
 _PAGE = 500
 _ATTEMPTS = 4
@@ -50,6 +51,10 @@ class _Details(msgspec.Struct, frozen=True):
 class _Status(msgspec.Struct):
     message: str
     details: _Details = _Details()
+
+
+_decode_object = msgspec.json.Decoder(dict).decode
+_decode_page = msgspec.json.Decoder(_Page).decode
 
 
 def path_of(api_version: str, plural: str, name: str = "", namespace: str = "", sub: str = "") -> str:
@@ -94,7 +99,7 @@ class Client:
             raise
 
     def items(self, path: str, **query: str) -> list[Json]:
-        return [msgspec.json.decode(item) for item in self.list_raw(path, **query)[0]]
+        return [self._object(item, path) for item in self.list_raw(path, **query)[0]]
 
     def create(self, path: str, body: Json, **query: str) -> Json:
         return self.call("POST", path, body, query=query)
@@ -125,8 +130,11 @@ class Client:
         attempts: int = _ATTEMPTS,
     ) -> Json:
         data = self.read(method, path, body, query=query, content_type=content_type, attempts=attempts)
+        return self._object(data, path)
+
+    def _object(self, data: Data, path: str) -> Json:
         try:
-            return msgspec.json.decode(data, type=dict)
+            return decode_mended(_decode_object, data)
         except msgspec.DecodeError:
             raise ApiError(0, f"{self._credentials.server}{path} did not answer with a Kubernetes object") from None
 
@@ -161,7 +169,7 @@ class Client:
         paging = {"limit": str(_PAGE)}
         while True:
             try:
-                page = msgspec.json.decode(self.read("GET", path, query={**query, **paging}), type=_Page)
+                page = decode_mended(_decode_page, self.read("GET", path, query={**query, **paging}))
             except msgspec.DecodeError:
                 raise ApiError(0, f"{self._credentials.server}{path} did not answer with a list") from None
             except ApiError as error:
@@ -228,7 +236,7 @@ class Client:
 def _refusal(response: urllib3.BaseHTTPResponse) -> ApiError:
     try:
         status = msgspec.json.decode(response.data, type=_Status)
-    except (msgspec.DecodeError, RecursionError):
+    except (msgspec.DecodeError, RecursionError, UnicodeError):
         status = _Status(f"the API server answered {response.status} {response.reason}")
     after = response.headers.get("Retry-After", "")
     causes = [cause.reason for cause in status.details.causes]

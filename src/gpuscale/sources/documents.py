@@ -9,6 +9,7 @@ import msgspec
 
 from gpuscale.model.codec import Json, parse_object
 from gpuscale.model.errors import InputError
+from gpuscale.model.mending import flatten
 from gpuscale.sources.text import complaint_about, without_interludes
 
 SNAPSHOT_KIND = "Snapshot"
@@ -55,6 +56,8 @@ class _Top(_Head):
 
 _decode_head = msgspec.json.Decoder(_Head).decode
 _NOTHING_IMPLIED = ("", "")
+_DEEPEST = 10_010
+"""The API server takes 10,000 levels, and a list adds a few."""
 
 
 def documents_in(data: bytes, name: str, implied: Implied = _NOTHING_IMPLIED) -> Iterator[Document]:
@@ -76,7 +79,11 @@ def documents_in(data: bytes, name: str, implied: Implied = _NOTHING_IMPLIED) ->
 
 def _json_documents(data: bytes, name: str, implied: Implied) -> Iterator[Document]:
     try:
-        top = msgspec.json.decode(data, type=_Top)
+        try:
+            top = msgspec.json.decode(data, type=_Top)
+        except RecursionError:
+            data = flatten(data, _DEEPEST)
+            top = msgspec.json.decode(data, type=_Top)
         heads = list(map(_decode_head, top.items or ()))
     except (msgspec.DecodeError, UnicodeError):
         yield from _loose_json(without_interludes(data), name, implied)

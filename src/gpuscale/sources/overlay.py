@@ -137,7 +137,7 @@ def recall_statuses(snapshot: Snapshot) -> None:
         if group and (NodeGroup, group.name) in snapshot.origins:
             try:
                 status = convert(msgspec.json.decode(record.data.get("status", "{}")), NodeGroupStatus)
-            except (InputError, msgspec.DecodeError) as error:
+            except (InputError, msgspec.DecodeError, RecursionError) as error:
                 snapshot.invalid[StatusRecord, record.key] = f"data.status: {error}"
             else:
                 snapshot.put(replace(group, status=status))

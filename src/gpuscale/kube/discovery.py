@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gpuscale.kube.client import Client
+from gpuscale.kube.client import ApiError, Client, path_of
 
 
 class Discovery:
@@ -25,5 +25,21 @@ class Discovery:
                 listing = self._client.find(f"/apis/{api_version}") or {}
                 self._resources[api_version] = {resource["name"] for resource in listing.get("resources") or ()}
             if plural in self._resources[api_version]:
+                return api_version
+        return None
+
+    def ask_directly(self, group: str, plural: str, wanted: Sequence[str], *, seen: bool = False) -> str | None:
+        """For a resource that discovery does not show, as that of a server that is starting may not.
+
+        Such a server answers 503, not 404, for a path that it does not know yet. RBAC is checked before the path, so
+        a 403 says nothing: discovery is then believed, unless the resource has been `seen` before.
+        """
+        for api_version in (f"{group}/{version}" for version in wanted):
+            try:
+                self._client.read("GET", path_of(api_version, plural), query={"limit": "1"})
+            except ApiError as error:
+                if error.status != 404 and (error.status != 403 or seen):
+                    raise
+            else:
                 return api_version
         return None

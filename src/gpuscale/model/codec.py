@@ -35,6 +35,11 @@ def decoder_of(struct: type[Object]) -> Callable[[Any], Object]:
     return msgspec.json.Decoder(struct, dec_hook=_scalar).decode
 
 
+def decode_as(shape: Any, raw: bytes | msgspec.Raw) -> Any:
+    """Any one part of an object, as strictly."""
+    return msgspec.json.decode(raw, type=shape, dec_hook=_scalar)
+
+
 def is_plain(kind: Kind, api_version: str) -> bool:
     """Whether `decoder_of` is enough: there is no older shape to convert and no unknown field to refuse."""
     older = kind.group == DRA_GROUP and api_version.endswith(("v1beta1", "v1alpha3"))

@@ -11,6 +11,7 @@ from gpuscale.planning.lifecycle import NodeFacts, Phase
 from gpuscale.planning.protections import DO_NOT_DISRUPT, SCALE_DOWN_DISABLED, Keep, first_protection
 from gpuscale.planning.state import State
 from gpuscale.planning.survey import GroupView, Survey
+from gpuscale.planning.unreadable import unreadable_keep
 from gpuscale.scheduling.cluster import Cluster
 from gpuscale.scheduling.layout import places
 
@@ -55,6 +56,8 @@ def annotated_to_stay(node: Node) -> str:
 
 
 def own_keep(facts: NodeFacts, view: GroupView, cluster: Cluster, survey: Survey, now: float) -> Keep | None:
+    if keep := unreadable_keep(facts, cluster.snapshot):
+        return keep
     if facts.phase is Phase.STARTING:
         age, deadline = show_duration(now - facts.created), show_duration(view.provision_time)
         state = (

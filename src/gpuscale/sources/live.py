@@ -9,14 +9,13 @@ import msgspec
 
 from gpuscale.kube.client import ApiError, Client, path_of
 from gpuscale.kube.discovery import Discovery
-from gpuscale.model.codec import convert, decode
+from gpuscale.model.codec import decode
 from gpuscale.model.config import STATUS_LABEL, StatusRecord
-from gpuscale.model.errors import InputError
 from gpuscale.model.kinds import ALL_KINDS, KINDS, Kind
-from gpuscale.model.meta import Object, ObjectMeta
-from gpuscale.model.pods import Gate, Pod, PodSpec
+from gpuscale.model.mending import mend
+from gpuscale.model.meta import Object
 from gpuscale.model.snapshot import Snapshot
-from gpuscale.planning.protections import SAFE_TO_EVICT
+from gpuscale.sources.stand_ins import salvage
 
 PLANNING_KINDS = tuple(kind for kind in KINDS if kind.planning or kind.struct is StatusRecord)
 
@@ -26,24 +25,29 @@ class Unusable(NamedTuple):
 
     struct: type[Object]
     key: str
+    """Empty if not even its name can be read."""
     reason: str
     stand_in: Object | None
 
 
 def decode_live(kind: Kind, api_version: str, raw: bytes | msgspec.Raw) -> Object | Unusable:
+    """Never raises."""
+    obj = _decoded(kind, api_version, raw)
+    if isinstance(obj, str) and (mended := mend(raw)) != bytes(raw):
+        raw, obj = mended, _decoded(kind, api_version, mended)
+    if not isinstance(obj, str):
+        return obj
+    key, stand_in = salvage(kind, raw)
+    return Unusable(kind.struct, key, obj, stand_in)
+
+
+def _decoded(kind: Kind, api_version: str, raw: bytes | msgspec.Raw) -> Object | str:
+    """The object, or what is wrong with it."""
     try:
-        return decode(kind, api_version, raw)
-    except (InputError, RecursionError) as error:
-        data = msgspec.json.decode(raw)
-        meta = convert(data["metadata"], ObjectMeta)
-        key = f"{meta.namespace}/{meta.name}".lstrip("/")
-        stand_in = None
-        if kind.struct is Pod:
-            # It keeps the node that it has, and brings none.
-            meta = msgspec.structs.replace(meta, annotations={SAFE_TO_EVICT: "false"})
-            gate = Gate("gpuscale.dev/unreadable")
-            stand_in = Pod(meta, PodSpec(node_name=data["spec"].get("nodeName", ""), scheduling_gates=(gate,)))
-        return Unusable(kind.struct, key, str(error), stand_in)
+        obj = decode(kind, api_version, raw)
+    except Exception as error:  # whatever one object holds, the others must still be read
+        return str(error) or type(error).__name__
+    return obj if obj.metadata.name else "metadata.name is missing"
 
 
 def store(snapshot: Snapshot, obj: Object | Unusable) -> None:
@@ -69,9 +73,12 @@ def read_cluster(client: Client, kinds: Iterable[Kind] = ALL_KINDS, namespace: s
     """A kind that is not served is empty. One that is forbidden is unknown, though `namespace` is still tried."""
     snapshot, discovery = Snapshot(), Discovery(client)
     snapshot.taken_at = time.time()
-    served = [(k, version) for k in kinds if (version := discovery.api_version(k.group, k.plural, k.versions))]
+    served = [(kind, discovery.api_version(kind.group, kind.plural, kind.versions)) for kind in kinds]
 
-    def read(kind: Kind, api_version: str) -> list[Object | Unusable]:
+    def read(kind: Kind, api_version: str | None) -> list[Object | Unusable]:
+        api_version = api_version or discovery.ask_directly(kind.group, kind.plural, kind.versions)
+        if api_version is None:
+            return []
         for scope in ("", namespace) if kind.namespaced and namespace else ("",):
             try:
                 return list_kind(client, kind, api_version, scope)[0]

@@ -231,7 +231,7 @@ def test_an_undecodable_node_is_still_its_machines_and_takes_no_pods():
     odd["metadata"]["creationTimestamp"] = "2026-01-01T00:59:00Z"
     snapshot = live(group("g"), odd, pod("p", tolerations=[{"operator": "Exists"}]))
     found = snapshot.get(Node, "n")
-    assert (found.metadata.uid, found.spec.provider_id) == ("u", "cloud://n")
+    assert (found.metadata.uid, found.spec.provider_id, found.spec.unschedulable) == ("u", "cloud://n", True)
     assert (found.metadata.labels, found.allocatable["cpu"].units) == (odd["metadata"]["labels"], 32)
     assert [each.group for each in plan(snapshot, NOW_SECONDS).scale_up] == ["g"]
 

@@ -189,8 +189,11 @@ def test_a_server_that_is_slow_to_resume_a_watch(api, follow, monkeypatch):
     api.before_watch, api.objects = back.wait, [node("b")]
     api.send(None)
     watch.reaches(STALE, "a")
+    assert "does not answer" in watch.stale
+    before = len(watch.seen)
     back.set()
     watch.reaches(CURRENT, "b")
+    assert (CURRENT, "a") not in watch.seen[before:]
 
 
 def test_a_watch_that_outlasts_its_term_has_fallen_behind(api, follow, monkeypatch):
@@ -201,6 +204,7 @@ def test_a_watch_that_outlasts_its_term_has_fallen_behind(api, follow, monkeypat
     time.sleep(0.5)
     api.send(None)
     watch.reaches(CURRENT, "b")
+    assert api.watches[:2] == ["list-1", "list-2"]
 
 
 def test_a_watch_that_is_closed_at_once_over_and_over(api, follow, monkeypatch):

@@ -30,11 +30,11 @@ def test_an_old_failure_is_not_held_against_a_new_request(aws):
 def test_a_stale_read_neither_deletes_twice_nor_shrinks(aws):
     spec = aws.add_group("pool", DesiredCapacity=3)
     provider = provider_for(spec)
-    doomed = staying(provider)[0]
+    chosen = staying(provider)[0]
     aws.frozen = aws.last_description
-    provider.delete(doomed)
-    assert (provider.report().target, doomed in staying(provider)) == (2, False)
-    provider_for(spec).delete(doomed)
+    provider.delete(chosen)
+    assert (provider.report().target, chosen in staying(provider)) == (2, False)
+    provider_for(spec).delete(chosen)
     assert len(calls(aws, "TerminateInstanceInAutoScalingGroup")) == 1
     provider.grow(6)
     provider.grow(4)

@@ -75,9 +75,9 @@ def test_grows_to_an_absolute_size_and_never_shrinks(bed):
 
 def test_deletes_that_very_machine_once(bed):
     provider, _ = grown(bed, 3)
-    first, doomed, last = staying(provider)
+    first, chosen, last = staying(provider)
     for step in (lambda: None, bed.settle, bed.settle):
-        provider.delete(doomed)
+        provider.delete(chosen)
         assert (provider.report().target, staying(provider)) == (2, [first, last])
         step()
 
@@ -108,8 +108,8 @@ def test_reports_a_stock_out_and_takes_back_only_what_is_unfilled(bed):
 def test_deletes_while_part_of_the_target_is_unfilled(bed):
     bed.run_out(2)
     provider, _ = grown(bed, 3)
-    doomed, other = staying(provider)
-    provider.delete(doomed)
+    chosen, other = staying(provider)
+    provider.delete(chosen)
     assert (provider.report().target, staying(provider)) == (2, [other])
 
 
@@ -130,8 +130,8 @@ def test_a_repeat_by_a_new_process_does_nothing_twice(bed, arrives):
     left = staying(provider)
     assert len(left) == 4
     for nth in (1, 2, 3):
-        doomed = left.pop()
-        twice(nth, lambda fresh, doomed=doomed: fresh.delete(doomed))
+        chosen = left.pop()
+        twice(nth, lambda fresh, chosen=chosen: fresh.delete(chosen))
         assert (provider_for(spec, bed).report().target, staying(provider)) == (len(left), left)
 
 

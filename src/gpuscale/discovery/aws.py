@@ -9,7 +9,7 @@ from gpuscale.model.config import AwsProvider, ProviderSpec
 from gpuscale.model.nodes import Node
 from gpuscale.providers.aws.api import Aws, instances_of, tags_of, translated
 from gpuscale.providers.aws.template import TEMPLATE_TAG, template_of
-from gpuscale.providers.hints import below
+from gpuscale.providers.template_tags import below
 
 if TYPE_CHECKING:
     from mypy_boto3_autoscaling.type_defs import AutoScalingGroupTypeDef

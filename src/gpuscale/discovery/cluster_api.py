@@ -12,7 +12,7 @@ from gpuscale.model.nodes import Node
 from gpuscale.model.wording import listed
 from gpuscale.providers.cluster_api.objects import annotations_of, machines_of, owner_of, served_version, translated
 from gpuscale.providers.cluster_api.template import template_of
-from gpuscale.providers.hints import below
+from gpuscale.providers.template_tags import below
 
 _SIZE = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-{}-size"
 

@@ -6,7 +6,7 @@ from gpuscale.hardware.catalog import find_instance_type
 from gpuscale.model.config import Gpus, NodeTemplate
 from gpuscale.model.nodes import ZONE
 from gpuscale.providers.aws.api import Aws, tags_of
-from gpuscale.providers.hints import amounts_in, below, estimated_allocatable, taints_in
+from gpuscale.providers.template_tags import amounts_in, below, estimated_allocatable, taints_in
 
 if TYPE_CHECKING:
     from mypy_boto3_autoscaling.type_defs import AutoScalingGroupTypeDef

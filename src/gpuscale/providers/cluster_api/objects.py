@@ -92,6 +92,6 @@ def failure_of(machine: Json) -> Failure | None:
     return None
 
 
-def is_stillborn(machine: Json) -> bool:
+def failed_before_node(machine: Json) -> bool:
     """It stands for a request that was not filled, and so does not count as a machine."""
     return failure_of(machine) is not None

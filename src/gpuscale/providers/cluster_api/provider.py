@@ -14,7 +14,7 @@ from gpuscale.model.codec import Json
 from gpuscale.model.config import ClusterApiProvider, NodeTemplate
 from gpuscale.model.machines import GroupReport
 from gpuscale.providers.cluster_api import objects
-from gpuscale.providers.cluster_api.objects import annotations_of, is_going, is_stillborn, owner_of, translated
+from gpuscale.providers.cluster_api.objects import annotations_of, failed_before_node, is_going, owner_of, translated
 from gpuscale.providers.cluster_api.template import template_of
 from gpuscale.providers.interface import ProviderError
 
@@ -42,7 +42,7 @@ class ClusterApi:
             pool, machines = self._read()
         return GroupReport(
             _replicas(pool),
-            tuple(objects.describe(machine) for machine in machines if not is_stillborn(machine)),
+            tuple(objects.describe(machine) for machine in machines if not failed_before_node(machine)),
             next(filter(None, map(objects.failure_of, machines)), None),
             _rival(pool),
             _replicas(pool) if _is_rolling(machines) else 0,
@@ -58,8 +58,8 @@ class ClusterApi:
     def delete(self, provider_id: str) -> None:
         def change(pool: Json, machines: list[Json]) -> None:
             for machine in machines:
-                unborn = provider_id == objects.stand_in_id(machine) and not objects.has_node(machine)
-                if unborn or provider_id == objects.describe(machine).provider_id:
+                has_no_node = provider_id == objects.stand_in_id(machine) and not objects.has_node(machine)
+                if has_no_node or provider_id == objects.describe(machine).provider_id:
                     self._remove(pool, machines, [machine], max(_replicas(pool) - 1, 0))
                     return
 
@@ -67,10 +67,10 @@ class ClusterApi:
 
     def take_back(self) -> None:
         def change(pool: Json, machines: list[Json]) -> None:
-            stillborn = list(filter(is_stillborn, machines))
-            kept = len(machines) - len(stillborn)
+            failed = list(filter(failed_before_node, machines))
+            kept = len(machines) - len(failed)
             if kept < _replicas(pool):
-                self._remove(pool, machines, stillborn, kept)
+                self._remove(pool, machines, failed, kept)
 
         self._write(change)
 
@@ -115,19 +115,19 @@ class ClusterApi:
             machine["metadata"] = self._mark(machine, None)["metadata"]
         return True
 
-    def _remove(self, pool: Json, machines: list[Json], doomed: list[Json], replicas: int) -> None:
+    def _remove(self, pool: Json, machines: list[Json], chosen: list[Json], replicas: int) -> None:
         """Cluster API chooses who goes when replicas fall, so first make sure that it can choose no other."""
         if _is_rolling(machines):
             raise ProviderError(f"{self._label} is in a rollout, during which shrinking it could end any machine")
-        for other in machines if doomed else ():
-            if other not in doomed and DELETE_MACHINE in annotations_of(other):
+        for other in machines if chosen else ():
+            if other not in chosen and DELETE_MACHINE in annotations_of(other):
                 name = other["metadata"]["name"]
                 raise ProviderError(f"Machine {name} is annotated {DELETE_MACHINE}, and would go first; remove that")
-        for machine in doomed:
+        for machine in chosen:
             self._mark(machine, f"gpuscale-from-{_replicas(pool)}")
         self._scale(pool, replicas)
         # Lower replicas alone end no Machine while part of the target is unfilled.
-        for machine in doomed:
+        for machine in chosen:
             self._delete(machine)
 
     def _mark(self, machine: Json, value: str | None) -> Json:

@@ -10,8 +10,8 @@ from gpuscale.model.config import Gpus, NodeTemplate
 from gpuscale.model.dra import Attribute, Device, SliceContents
 from gpuscale.model.nodes import INSTANCE_TYPE, ZONE
 from gpuscale.providers.cluster_api.objects import annotations_of
-from gpuscale.providers.hints import amounts_in, below, pairs_in, taints_in
 from gpuscale.providers.interface import ProviderError
+from gpuscale.providers.template_tags import amounts_in, below, pairs_in, taints_in
 
 _CAPACITY = "capacity.cluster-autoscaler.kubernetes.io/"
 _RESOURCES = {"cpu": "cpu", "memory": "memory", "ephemeral-disk": "ephemeral-storage", "maxPods": "pods"}

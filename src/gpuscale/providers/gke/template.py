@@ -9,7 +9,7 @@ from gpuscale.model.config import GkeProvider, Gpus, NodeTemplate
 from gpuscale.model.nodes import ZONE
 from gpuscale.model.reports import GKE_DRA_LABEL
 from gpuscale.providers.gke.api import BRIEF, Google, metadata_of
-from gpuscale.providers.hints import amounts_in, estimated_allocatable, pairs_in, taints_in
+from gpuscale.providers.template_tags import amounts_in, estimated_allocatable, pairs_in, taints_in
 
 _GKE = "cloud.google.com/gke-"
 _DRA_LABELS = (GKE_DRA_LABEL, f"{_GKE}gpu-dra-driver")

@@ -1,4 +1,4 @@
-"""Minimal Cluster API kinds on the real API server, and a stand-in for their controllers that runs when told."""
+"""Minimal Cluster API kinds on the real API server, for the provider and the controllers' stand-in to work on."""
 
 import itertools
 
@@ -6,13 +6,14 @@ from gpuscale.kube.client import ApiError, Client, path_of
 from gpuscale.kube.credentials import Credentials
 from tests.bed.crds import install_crds
 from tests.builders import obj
+from tests.providers.cluster_api_controllers import Controllers
 from tests.providers.loopback import Wire
 
 VERSION = "cluster.x-k8s.io/v1beta2"
 INFRASTRUCTURE = "infrastructure.cluster.x-k8s.io"
-DELETE_MACHINE = "cluster.x-k8s.io/delete-machine"
 NO_CAPACITY = "failed to run instance: InsufficientInstanceCapacity"
-_SCALE = {"scale": {"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas"}}
+_STATUS = {"status": {}}
+_SCALE = _STATUS | {"scale": {"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas"}}
 _namespaces = itertools.count()
 
 
@@ -28,6 +29,7 @@ _DEFINITIONS = [
     _definition("MachineDeployment", subresources=_SCALE),
     _definition("MachineSet", subresources=_SCALE),
     _definition("Machine"),
+    _definition("Cluster", subresources=_STATUS),
     _definition("MetalMachineTemplate", INFRASTRUCTURE),
 ]
 
@@ -56,11 +58,14 @@ class ClusterApiBed:
         self.client = CuttableClient(plane.kubeconfig, self.wire)
         self.namespace, self._serial = f"fleet-{next(_namespaces)}", itertools.count()
         plane.create(obj("v1", "Namespace", self.namespace))
+        self.add("Cluster", "prod", None, spec={})
+        self.controllers = Controllers(self)
 
     def stop(self):
         for plural in ("machinedeployments", "machinesets", "machines"):
             self.plane.client.delete(self.path(plural))
-        self.finish_deletions()
+            for each in self.all(plural):
+                self.patch(each, {"metadata": {"finalizers": None}})
 
     def path(self, plural, name=""):
         return path_of(VERSION, plural, name, self.namespace)
@@ -68,12 +73,20 @@ class ClusterApiBed:
     def all(self, plural):
         return self.plane.client.items(self.path(plural))
 
+    def patch(self, each, change, sub=""):
+        """As an operator or a controller, whose field manager is not gpuscale's."""
+        path = path_of(VERSION, f"{each['kind'].lower()}s", each["metadata"]["name"], self.namespace, sub)
+        merge, manager = "application/merge-patch+json", {"fieldManager": "other"}
+        return self.plane.client.call("PATCH", path, change, query=manager, content_type=merge)
+
     def add_group(self, name, annotations=None, template=None, cluster="prod"):
         # Every group has the same selector, so that only ownership tells their Machines apart.
         spec = {"clusterName": cluster, "replicas": 0, "selector": {"matchLabels": {"app": "gpu"}}}
-        pool = self.add(self.kind, name, None, {"annotations": annotations}, spec=spec | {"template": template or {}})
+        spec["template"] = template or {}
+        pool = self.add(self.kind, name, None, {"annotations": annotations}, spec=spec)
         if self.kind == "MachineDeployment":
             self.add("MachineSet", f"{name}-abcde", pool, spec=spec)
+        self.settle()
         return {"clusterAPI": {"name": name, "namespace": self.namespace, "kind": self.kind}}
 
     def add(self, kind, name, owner, metadata=None, **fields):
@@ -89,17 +102,8 @@ class ClusterApiBed:
         self.stock = stock
 
     def settle(self):
-        """Like the real one, count Machines that are going, and end those first, then marked or nodeless ones."""
-        wanted = {each["metadata"]["uid"]: each["spec"]["replicas"] for each in self.all("machinedeployments")}
         for _ in range(2):
-            for machine_set in self.all("machinesets"):
-                replicas = wanted.get(_owner(machine_set), machine_set["spec"]["replicas"])
-                machines = [each for each in self.all("machines") if _owner(each) == machine_set["metadata"]["uid"]]
-                for machine in sorted(machines, key=_turn_to_go)[: max(len(machines) - replicas, 0)]:
-                    self.plane.client.delete(self.path("machines", machine["metadata"]["name"]))
-                for count in range(len(machines), replicas):
-                    self.add_machine(machine_set, fails=self.stock is not None and count >= self.stock)
-            self.finish_deletions()
+            self.controllers.reconcile()
 
     def add_machine(self, machine_set, fails=False):
         name = f"{machine_set['metadata']['name']}-{next(self._serial)}"
@@ -108,21 +112,3 @@ class ClusterApiBed:
             condition = {"type": "InfrastructureReady", "status": "False", "reason": "Failed", "message": NO_CAPACITY}
             fields = {"spec": {}, "status": {"conditions": [condition]}}
         return self.add("Machine", name, machine_set, {"finalizers": ["cluster.x-k8s.io/machine"]}, **fields)
-
-    def finish_deletions(self):
-        for meta in (each["metadata"] for each in self.all("machines")):
-            if "deletionTimestamp" in meta:
-                self.plane.client.patch(self.path("machines", meta["name"]), {"metadata": {"finalizers": None}})
-
-
-def _owner(each):
-    return each["metadata"].get("ownerReferences", [{}])[0].get("uid")
-
-
-def _turn_to_go(machine):
-    meta = machine["metadata"]
-    return (
-        "deletionTimestamp" not in meta,
-        DELETE_MACHINE not in meta.get("annotations", {}),
-        "nodeRef" in machine["status"],
-    )

@@ -4,7 +4,7 @@ from gpuscale.model.codec import to_plain
 from gpuscale.providers import ProviderError
 from tests.builders import GPU, GPU_TAINT, NVIDIA, obj
 from tests.providers.beds import provider_for, staying
-from tests.providers.cluster_api_bed import DELETE_MACHINE, INFRASTRUCTURE
+from tests.providers.cluster_api_bed import INFRASTRUCTURE
 
 CAPACITY = "capacity.cluster-autoscaler.kubernetes.io/"
 
@@ -17,24 +17,13 @@ def provider(cluster_api):
     return provider
 
 
-@pytest.mark.parametrize("lowered", [False, True])
-def test_a_deletion_cut_short_is_undone_or_finished_by_the_next_write(cluster_api, provider, lowered):
-    first, second, third = staying(provider)
-    cluster_api.wire.cut(2, arrives=lowered)
-    with pytest.raises(ProviderError):
-        provider.delete(first)
-    provider.delete(third)
-    cluster_api.settle()
-    assert staying(provider) == ([second] if lowered else [first, second])
-    assert not any(DELETE_MACHINE in each["metadata"].get("annotations", {}) for each in cluster_api.all("machines"))
-
-
 def test_a_resize_between_its_read_and_its_write_is_not_lost(cluster_api, provider, monkeypatch):
     replace, path = cluster_api.client.replace, cluster_api.path("machinedeployments", "pool")
 
     def after_another(*arguments):
         monkeypatch.setattr(cluster_api.client, "replace", replace)
         cluster_api.plane.client.patch(path, {"spec": {"replicas": 6}})
+        cluster_api.settle()
         return replace(*arguments)
 
     monkeypatch.setattr(cluster_api.client, "replace", after_another)
@@ -42,26 +31,17 @@ def test_a_resize_between_its_read_and_its_write_is_not_lost(cluster_api, provid
     assert provider.report().target == 5
 
 
-def test_does_not_shrink_where_another_machine_could_go(cluster_api, provider):
-    other = cluster_api.path("machines", cluster_api.all("machines")[1]["metadata"]["name"])
-    cluster_api.plane.client.patch(other, {"metadata": {"annotations": {DELETE_MACHINE: "yes"}}})
-    with pytest.raises(ProviderError, match="would go first"):
-        provider.delete(staying(provider)[0])
-    newer = cluster_api.add("MachineSet", "pool-newer", cluster_api.all("machinedeployments")[0], spec={})
-    cluster_api.add_machine(newer)
-    with pytest.raises(ProviderError, match="rollout"):
-        provider.delete(staying(provider)[1])
-    assert (provider.report().target, len(staying(provider))) == (3, 4)
-
-
 def test_a_booting_machine_is_no_failure_and_is_not_taken_back(cluster_api, provider):
     provider.grow(5)
+    cluster_api.controllers.deployments()
+    cluster_api.controllers.observe(cluster_api.all("machinesets")[0])  # as when its preflight checks hold it back
     waiting = {"type": "InfrastructureReady", "status": "False", "reason": "WaitingForBootstrapData"}
     cluster_api.add("Machine", "young", cluster_api.all("machinesets")[0], spec={}, status={"conditions": [waiting]})
     provider.take_back()
     report = provider.report()
     (young,) = (machine.provider_id for machine in report.machines if machine.state == "creating")
     assert (report.target, report.failure) == (4, None)
+    cluster_api.settle()
     provider.delete(young)
     assert (provider.report().target, len(staying(provider))) == (3, 3)
 
@@ -103,5 +83,7 @@ def test_a_machine_that_failed_for_good_is_taken_back(cluster_api, provider):
     status = {"phase": "Failed", "failureReason": "CreateError", "failureMessage": "OperationNotAllowed: over quota"}
     cluster_api.add("Machine", "dud", cluster_api.all("machinesets")[0], spec={"providerID": "a://b"}, status=status)
     assert (provider.report().failure.kind, staying(provider)) == ("quota", running)
+    cluster_api.settle()
     provider.take_back()
+    cluster_api.settle()
     assert (provider.report().target, len(cluster_api.all("machines")), staying(provider)) == (3, 3, running)

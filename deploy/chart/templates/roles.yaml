@@ -56,6 +56,10 @@ rules:
 - apiGroups: [cluster.x-k8s.io]
   resources: [machinedeployments, machinesets, machines]
   verbs: [get, list]
+# To tell whether the Cluster is paused.
+- apiGroups: [cluster.x-k8s.io]
+  resources: [clusters]
+  verbs: [get]
 # Each infrastructure provider names its machine templates differently.
 - apiGroups: [infrastructure.cluster.x-k8s.io]
   resources: ["*"]

@@ -35,3 +35,5 @@ class GroupReport:
     """What else resizes this group, if the provider can tell."""
     floor: int = 0
     """The provider would refuse to delete a machine below this target just now, so no drain is begun for it."""
+    floor_reason: str = ""
+    """Why, if the provider says."""

@@ -40,18 +40,29 @@ def annotations_of(obj: Json) -> dict[str, str]:
     return obj["metadata"].get("annotations") or {}
 
 
-def machines_of(client: Client, pool: Json) -> list[Json]:
+def name_of(obj: Json) -> str:
+    return f"{obj['kind']} {obj['metadata']['namespace']}/{obj['metadata']['name']}"
+
+
+def replicas_of(obj: Json) -> int:
+    return int(obj["spec"].get("replicas") or 0)
+
+
+def owned_by(client: Client, pool: Json, plural: str, owners: list[Json]) -> list[Json]:
     """Labels only narrow the listing. Ownership decides, since anyone can copy a label."""
-    version, meta = pool["apiVersion"], pool["metadata"]
     labels = pool["spec"].get("selector", {}).get("matchLabels", {})
     selector = ",".join(f"{key}={value}" for key, value in labels.items())
+    path = path_of(pool["apiVersion"], plural, namespace=pool["metadata"]["namespace"])
+    uids = {owner["metadata"]["uid"] for owner in owners}
+    return [item for item in client.items(path, labelSelector=selector) if owner_of(item).get("uid") in uids]
 
-    def owned(plural: str, owners: set[str]) -> list[Json]:
-        items = client.items(path_of(version, plural, namespace=meta["namespace"]), labelSelector=selector)
-        return [item for item in items if owner_of(item).get("uid") in owners]
 
-    sets = [pool] if pool["kind"] == "MachineSet" else owned("machinesets", {meta["uid"]})
-    return owned("machines", {each["metadata"]["uid"] for each in sets})
+def machine_sets_of(client: Client, pool: Json) -> list[Json]:
+    return [pool] if pool["kind"] == "MachineSet" else owned_by(client, pool, "machinesets", [pool])
+
+
+def machines_of(client: Client, pool: Json) -> list[Json]:
+    return owned_by(client, pool, "machines", machine_sets_of(client, pool))
 
 
 def is_going(machine: Json) -> bool:
@@ -66,10 +77,14 @@ def stand_in_id(machine: Json) -> str:
     return f"clusterapi://{machine['metadata']['namespace']}/{machine['metadata']['name']}"
 
 
-def describe(machine: Json) -> Machine:
+def provider_id_of(machine: Json) -> str:
+    return str(machine["spec"].get("providerID") or stand_in_id(machine))
+
+
+def describe(machine: Json, stays: bool) -> Machine:
     return Machine(
-        machine["spec"].get("providerID") or stand_in_id(machine),
-        "deleting" if is_going(machine) else "running" if has_node(machine) else "creating",
+        provider_id_of(machine),
+        "deleting" if not stays else "running" if has_node(machine) else "creating",
         datetime.fromisoformat(machine["metadata"]["creationTimestamp"]).timestamp(),
     )
 

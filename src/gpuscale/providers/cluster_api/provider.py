@@ -1,25 +1,31 @@
 """Resizes one MachineDeployment or MachineSet.
 
-Deleting takes three writes: mark the Machine, lower the replicas, delete the Machine. The mark holds the replicas
-from before, so whoever finds one left over can tell whether the second write happened, and finishes or undoes it.
+To delete a Machine, mark it, lower the replicas, and confirm the mark. Its MachineSet then deletes it. We do so
+ourselves only once the MachineSet has the lower replicas, since it would otherwise make a replacement.
+Every call, `report` included, first finishes or undoes what an earlier one left.
 """
 
-import re
 import threading
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 
 from gpuscale.kube.client import ApiError, Client, path_of
 from gpuscale.model.codec import Json
 from gpuscale.model.config import ClusterApiProvider, NodeTemplate
+from gpuscale.model.errors import ClusterError
 from gpuscale.model.machines import GroupReport
-from gpuscale.providers.cluster_api import objects
-from gpuscale.providers.cluster_api.objects import annotations_of, failed_before_node, is_going, owner_of, translated
+from gpuscale.providers.cluster_api import objects, obstacles
+from gpuscale.providers.cluster_api.objects import failed_before_node, is_going, owner_of, translated
+from gpuscale.providers.cluster_api.pool import CONFIRMED, DELETE_MACHINE, Pool, has_tentative_mark, mark_of, read_pool
 from gpuscale.providers.cluster_api.template import template_of
 from gpuscale.providers.interface import ProviderError
 
-DELETE_MACHINE = "cluster.x-k8s.io/delete-machine"
-_OUR_MARK = re.compile(r"gpuscale-from-([0-9]{1,9})")
+_LAG_SECONDS = 60
+"""How long Cluster API may take over a resize of ours before it counts as not running."""
+_DOUBT_SECONDS = 60
+"""How long a resize that got no reply may still take effect."""
 _CONFLICTS = 8
 _RESETTERS = {
     "capi-topology": "the Cluster's topology",
@@ -35,42 +41,54 @@ class ClusterApi:
         self._client = client
         self._spec = spec
         self._label = f"{spec.kind} {spec.namespace}/{spec.name}"
-        self._writing = threading.Lock()
+        self._lock = threading.Lock()
+        self._lag_expected_until = 0.0
+        self._doubtful = ("", 0.0)
+        """The resourceVersion on which an unanswered resize was conditional, and until when it may land."""
 
     def report(self) -> GroupReport:
-        with translated():
-            pool, machines = self._read()
+        with self._lock, translated():
+            pool = self._read()
+            with suppress(ClusterError):  # a dry run may not write, and must still report
+                pool = self._settle(pool)
+            reason = self._reason_for_floor(pool)
+        staying = pool.staying
+        names = {machine["metadata"]["name"] for machine in staying}
+        made = (machine for machine in pool.machines if not failed_before_node(machine))
         return GroupReport(
-            _replicas(pool),
-            tuple(objects.describe(machine) for machine in machines if not failed_before_node(machine)),
-            next(filter(None, map(objects.failure_of, machines)), None),
+            pool.replicas,
+            tuple(objects.describe(machine, machine["metadata"]["name"] in names) for machine in made),
+            next(filter(None, map(objects.failure_of, staying)), None),
             _rival(pool),
-            _replicas(pool) if _is_rolling(machines) else 0,
+            max(pool.replicas, 1) if reason else 0,  # 0 would mean no floor
+            reason,
         )
 
     def grow(self, target: int) -> None:
-        def change(pool: Json, machines: list[Json]) -> None:
-            if target > _replicas(pool):
+        def change(pool: Pool) -> None:
+            if target > pool.replicas:
+                if reason := obstacles.stopped(pool) or self._unless_expected(obstacles.unobserved(pool.obj)):
+                    raise ProviderError(reason)
                 self._scale(pool, target)
 
         self._write(change)
 
     def delete(self, provider_id: str) -> None:
-        def change(pool: Json, machines: list[Json]) -> None:
-            for machine in machines:
+        def change(pool: Pool) -> None:
+            for machine in pool.staying:
                 has_no_node = provider_id == objects.stand_in_id(machine) and not objects.has_node(machine)
-                if has_no_node or provider_id == objects.describe(machine).provider_id:
-                    self._remove(pool, machines, [machine], max(_replicas(pool) - 1, 0))
+                if has_no_node or provider_id == objects.provider_id_of(machine):
+                    self._remove(pool, [machine], pool.replicas - 1)
                     return
 
         self._write(change)
 
     def take_back(self) -> None:
-        def change(pool: Json, machines: list[Json]) -> None:
-            failed = list(filter(failed_before_node, machines))
-            kept = len(machines) - len(failed)
-            if kept < _replicas(pool):
-                self._remove(pool, machines, failed, kept)
+        def change(pool: Pool) -> None:
+            failed = list(filter(failed_before_node, pool.staying))
+            kept = len(pool.staying) - len(failed)
+            if kept < pool.replicas:
+                self._remove(pool, failed, kept)
 
         self._write(change)
 
@@ -88,73 +106,89 @@ class ClusterApi:
     def _machine_path(self, machine: Json) -> str:
         return path_of(self._version, "machines", machine["metadata"]["name"], self._spec.namespace)
 
-    def _read(self) -> tuple[Json, list[Json]]:
-        pool = self._client.get(self._pool_path())
-        return pool, objects.machines_of(self._client, pool)
+    def _read(self) -> Pool:
+        return read_pool(self._client, self._pool_path())
 
-    def _write(self, change: Callable[[Json, list[Json]], None]) -> None:
+    def _reason_for_floor(self, pool: Pool) -> str:
+        return (
+            obstacles.unfit_to_shrink(pool)
+            or obstacles.marked(machine for machine in pool.staying if not has_tentative_mark(machine))
+            or self._unless_expected(obstacles.behind(pool))
+        )
+
+    def _unless_expected(self, lag: str) -> str:
+        """Each resize of ours leaves the controllers behind for a moment. A floor then would abandon other drains."""
+        return "" if time.monotonic() < self._lag_expected_until else lag
+
+    def _write(self, change: Callable[[Pool], None]) -> None:
         """Every write is conditional on what was read, and a conflict starts over."""
-        with self._writing, translated():
+        with self._lock, translated():
             for _ in range(_CONFLICTS):
                 try:
-                    pool, machines = self._read()
-                    change(pool, [each for each in machines if not is_going(each) and self._settle(pool, each)])
+                    change(self._settle(self._read()))
                     return
                 except ApiError as error:
                     if error.status != 409:
                         raise
             raise ProviderError(f"{self._label} keeps changing, so it could not be resized")
 
-    def _settle(self, pool: Json, machine: Json) -> bool:
-        """Finish or undo a deletion that was cut short. Returns whether the Machine stays."""
-        mark = _OUR_MARK.fullmatch(annotations_of(machine).get(DELETE_MACHINE, ""))
-        if mark and _replicas(pool) < int(mark[1]):
-            self._delete(machine)
-            return False
-        if mark:
-            machine["metadata"] = self._mark(machine, None)["metadata"]
-        return True
+    def _settle(self, pool: Pool) -> Pool:
+        """Take each deletion as far as is safe, or undo it. Returns the pool as it is afterwards."""
+        ours = [m for m in pool.machines if not is_going(m) and (has_tentative_mark(m) or mark_of(m) == CONFIRMED)]
+        for machine in ours:
+            if not pool.was_lowered_for(machine):
+                # A mark left on would send the next lowering, anyone's, to a node that is back in use.
+                if not self._may_still_be_lowered(pool):
+                    self._mark(machine, None)
+            elif not obstacles.sets_behind(pool):
+                # Lower replicas alone end no Machine while part of the target is unfilled.
+                self._delete(machine)
+            elif has_tentative_mark(machine):
+                self._mark(machine, CONFIRMED)
+        return self._read() if ours else pool
 
-    def _remove(self, pool: Json, machines: list[Json], chosen: list[Json], replicas: int) -> None:
+    def _may_still_be_lowered(self, pool: Pool) -> bool:
+        version, until = self._doubtful
+        return version == pool.obj["metadata"]["resourceVersion"] and time.monotonic() < until
+
+    def _remove(self, pool: Pool, chosen: list[Json], replicas: int) -> None:
         """Cluster API chooses who goes when replicas fall, so first make sure that it can choose no other."""
-        if _is_rolling(machines):
-            raise ProviderError(f"{self._label} is in a rollout, during which shrinking it could end any machine")
-        for other in machines if chosen else ():
-            if other not in chosen and DELETE_MACHINE in annotations_of(other):
-                name = other["metadata"]["name"]
-                raise ProviderError(f"Machine {name} is annotated {DELETE_MACHINE}, and would go first; remove that")
+        others = [machine for machine in pool.staying if chosen and machine not in chosen]
+        if reason := obstacles.unfit_to_shrink(pool) or obstacles.marked(others) or obstacles.behind(pool):
+            raise ProviderError(reason)
         for machine in chosen:
-            self._mark(machine, f"gpuscale-from-{_replicas(pool)}")
+            self._mark(machine, pool.tentative_mark)
         self._scale(pool, replicas)
-        # Lower replicas alone end no Machine while part of the target is unfilled.
-        for machine in chosen:
-            self._delete(machine)
+        self._settle(self._read())
 
-    def _mark(self, machine: Json, value: str | None) -> Json:
+    def _mark(self, machine: Json, value: str | None) -> None:
         meta = {"resourceVersion": machine["metadata"]["resourceVersion"], "annotations": {DELETE_MACHINE: value}}
-        return self._client.patch(self._machine_path(machine), {"metadata": meta})
+        try:
+            self._client.patch(self._machine_path(machine), {"metadata": meta})
+        except ApiError as error:
+            # A Machine that has gone since it was read is a conflict like any other.
+            raise ApiError(409, str(error)) if error.status == 404 else error from None
 
-    def _scale(self, pool: Json, replicas: int) -> None:
-        meta = {name: pool["metadata"][name] for name in ("name", "namespace", "resourceVersion")}
+    def _scale(self, pool: Pool, replicas: int) -> None:
+        meta = {name: pool.obj["metadata"][name] for name in ("name", "namespace", "resourceVersion")}
         scale = {"apiVersion": "autoscaling/v1", "kind": "Scale", "metadata": meta, "spec": {"replicas": replicas}}
-        self._client.replace(self._pool_path("scale"), scale)
+        if not obstacles.behind(pool):  # or a run of resizes would hide that the controllers are down
+            self._lag_expected_until = time.monotonic() + _LAG_SECONDS
+        try:
+            self._client.replace(self._pool_path("scale"), scale)
+        except ApiError as error:
+            if not 400 <= error.status < 500:
+                self._doubtful = meta["resourceVersion"], time.monotonic() + _DOUBT_SECONDS
+            raise
 
     def _delete(self, machine: Json) -> None:
         self._client.delete(self._machine_path(machine), preconditions={"uid": machine["metadata"]["uid"]})
 
 
-def _is_rolling(machines: list[Json]) -> bool:
-    return len({owner_of(machine)["uid"] for machine in machines}) > 1
-
-
-def _replicas(pool: Json) -> int:
-    return int(pool["spec"].get("replicas") or 0)
-
-
-def _rival(pool: Json) -> str:
-    if (owner := owner_of(pool)).get("kind") == "MachineDeployment":
+def _rival(pool: Pool) -> str:
+    if (owner := owner_of(pool.obj)).get("kind") == "MachineDeployment":
         return f"MachineDeployment {owner['name']} owns this MachineSet and sets its replicas"
-    for entry in pool["metadata"].get("managedFields", ()):
-        if entry.get("manager") in _RESETTERS and "f:replicas" in entry.get("fieldsV1", {}).get("f:spec", {}):
-            return f"{_RESETTERS[entry['manager']]} sets the replicas of this {pool['kind']}"
+    for manager in pool.replica_managers:
+        if manager in _RESETTERS:
+            return f"{_RESETTERS[manager]} sets the replicas of this {pool.obj['kind']}"
     return ""

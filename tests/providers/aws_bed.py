@@ -75,6 +75,7 @@ class AwsBed:
     def _answer(self, method, path, headers, body):
         form = dict(parse_qsl(body.decode()))
         action = form.get("Action", "")
+        self.wire.requests += 1
         self.calls.append(form)
         self.before.pop(action, lambda: None)()
         if self.refusal:

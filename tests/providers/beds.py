@@ -3,15 +3,28 @@
 import pytest
 
 from gpuscale.model.config import NodeGroup
+from gpuscale.model.errors import ClusterError
 from gpuscale.providers.registry import Connections, make_provider
 from tests.builders import group, snapshot_of
 
 
-def provider_for(spec, bed=None, name="pool"):
+def provider_for(spec, bed=None, name="pool", fence=None):
     """A new object each time, as after a restart."""
     client = getattr(bed, "client", None)
+    connections = Connections(client, client, "default")
+    if fence:
+        client = client and client.fenced(fence)
+        connections = Connections(client, client, "default", fence)
     node_group = snapshot_of(group(name, provider=spec)).all(NodeGroup)[name]
-    return make_provider(node_group, Connections(client, client, "default"))
+    return make_provider(node_group, connections)
+
+
+def fence_until(lost):
+    def fence():
+        if lost():
+            raise ClusterError("this replica does not hold the lease")
+
+    return fence
 
 
 def staying(provider):

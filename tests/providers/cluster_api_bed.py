@@ -43,6 +43,7 @@ class CuttableClient(Client):
         def send():
             return Client.read(self, method, *arguments, **options)
 
+        self._wire.requests += 1
         reply = send() if method == "GET" else self._wire.carry(send)
         if reply is None:
             raise ApiError(0, "the connection broke")

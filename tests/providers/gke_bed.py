@@ -59,6 +59,7 @@ class GkeBed:
         return [each for each in self.instances[name] if each["currentAction"] != "DELETING"]
 
     def _answer(self, method, path, headers, body):
+        self.wire.requests += 1
         if self.refusal:
             return _error(*self.refusal)
         url = urlsplit(path)

@@ -36,12 +36,15 @@ class Wire:
 
     def __init__(self):
         self._left, self._arrives = 0, True
+        self.requests = self.writes = 0
+        """How many were sent. The beds count the first."""
 
     def cut(self, nth=1, arrives=True):
         self._left, self._arrives = nth, arrives
 
     def carry(self, write):
         """The write's result, or None if it was the one to cut."""
+        self.writes += 1
         self._left -= 1
         if self._left:
             return write()

@@ -4,7 +4,7 @@ from gpuscale.model.codec import to_plain
 from gpuscale.providers import PermissionDeniedError, ProviderError, ThrottledError
 from tests.builders import GPU_TAINT, ZONE
 from tests.providers.aws_bed import NO_CAPACITY
-from tests.providers.beds import provider_for, staying
+from tests.providers.beds import fence_until, provider_for, staying
 
 LAUNCH = "Launching a new EC2 instance"
 ROLE = "arn:aws:iam::123456789012:role/a"
@@ -58,6 +58,33 @@ def test_taking_back_leaves_room_for_a_launch_that_slips_in(aws):
     provider.take_back()
     writes = [c.get("DesiredCapacity") or c["ProtectedFromScaleIn"] for c in aws.calls if c["Action"].startswith("Set")]
     assert writes == ["true", "1", "2", "false"]
+
+
+@pytest.mark.parametrize("allowed", range(4))
+def test_taking_back_stops_at_a_refusal_and_leaves_running_instances_protected(aws, allowed):
+    aws.run_out(1)
+    spec = aws.add_group("pool")
+    provider_for(spec).grow(4)
+    aws.calls.clear()
+    aws.wire.writes = 0
+    aws.before["SetDesiredCapacity"] = lambda: aws.note(f"{LAUNCH}: i-0abc", "PreInService")
+    with pytest.raises(ProviderError, match="lease"):
+        provider_for(spec, fence=fence_until(lambda: aws.wire.writes >= allowed)).take_back()
+    writes = [c.get("DesiredCapacity") or c["ProtectedFromScaleIn"] for c in aws.calls if c["Action"].startswith("Set")]
+    assert writes == ["true", "1", "2"][:allowed]
+    successor = provider_for(spec)
+    successor.delete(staying(successor)[0])
+    assert staying(successor) == []
+
+
+def test_the_sdks_retry_is_fenced(aws):
+    aws.run_out(1)
+    spec = aws.add_group("pool")
+    provider_for(spec).grow(2)
+    aws.wire.cut(arrives=False)
+    with pytest.raises(ProviderError, match="lease"):
+        provider_for(spec, fence=fence_until(lambda: calls(aws, "SetInstanceProtection"))).take_back()
+    assert len(calls(aws, "SetInstanceProtection")) == 1
 
 
 def test_the_groups_own_bounds_are_named_and_kept(aws):

@@ -4,8 +4,9 @@ from contextlib import suppress
 
 import pytest
 
+from gpuscale.model.errors import ClusterError
 from gpuscale.providers import ProviderError
-from tests.providers.beds import provider_for, staying
+from tests.providers.beds import fence_until, provider_for, staying
 from tests.providers.cluster_api_bed import CuttableClient
 from tests.providers.loopback import Wire
 
@@ -150,3 +151,19 @@ def test_taking_back_again_after_a_lost_reply_ends_nothing(bed):
         provider.take_back()
         bed.settle()
         assert (provider.report().target, staying(provider)) == (1, running)
+
+
+def test_changes_nothing_once_the_lease_is_lost_during_its_reads(bed):
+    bed.run_out(2)
+    provider, spec = grown(bed, 3)
+    before, machine = provider.report(), staying(provider)[0]
+    # The sandbox passes the refusal on as it is.
+    refusal = ClusterError if isinstance(bed, SandboxBed) else ProviderError
+    for call in (lambda p: p.grow(5), lambda p: p.delete(machine), lambda p: p.take_back()):
+        bed.wire.requests = 0
+        fenced = provider_for(spec, bed, fence=fence_until(lambda: bed.wire.requests))
+        with pytest.raises(refusal, match="does not hold the lease"):
+            call(fenced)
+        assert fenced.report().target == 3
+        bed.settle()
+        assert provider.report() == before

@@ -3,7 +3,7 @@ import pytest
 from gpuscale.model.codec import to_plain
 from gpuscale.providers import PermissionDeniedError, ProviderError, QuotaError, ThrottledError
 from tests.builders import GPU_TAINT, ZONE
-from tests.providers.beds import provider_for, staying
+from tests.providers.beds import fence_until, provider_for, staying
 
 
 def test_an_operation_that_fails_later_is_reported_until_taken_back(gke):
@@ -71,3 +71,20 @@ def test_template_of_attached_and_shared_gpus(gke):
     spec = gke.add_group("t4", machine_type="n1-standard-8", labels=labels, guestAccelerators=cards)
     template = to_plain(provider_for(spec).template())
     assert (template["gpus"], template["allocatable"]["cpu"]) == ({"model": "T4", "count": 2, "replicas": 4}, "7910m")
+
+
+def test_a_write_that_is_sent_again_with_a_new_token_is_fenced(gke, monkeypatch):
+    refreshed = []
+
+    def refresh(*_):
+        refreshed.append(True)
+        gke.refusal = None
+
+    def lost():
+        gke.refusal = None if refreshed else (401, "the token has expired")  # for the write that is about to be sent
+        return refreshed
+
+    monkeypatch.setattr("google.auth.credentials.AnonymousCredentials.refresh", refresh)
+    with pytest.raises(ProviderError, match="lease"):
+        provider_for(gke.add_group("pool"), fence=fence_until(lost)).grow(1)
+    assert (refreshed, gke.sizes) == ([True], [])

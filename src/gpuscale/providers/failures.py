@@ -1,7 +1,9 @@
 """Tells kinds of failure apart by the clouds' codes and wording. Cluster API passes on those of any cloud."""
 
 import re
+from collections.abc import Callable
 
+from gpuscale.model.errors import ClusterError
 from gpuscale.model.machines import Failure
 from gpuscale.providers.interface import PermissionDeniedError, ProviderError, QuotaError, StockOutError, ThrottledError
 
@@ -25,6 +27,14 @@ def error_from(message: str, status: int = 0) -> ProviderError:
     """Wording comes before the HTTP status, since a quota or a rate limit can be a 403."""
     worded = (error for error, wording in _WORDINGS.items() if re.search(wording, message, re.IGNORECASE))
     return next(worded, BY_STATUS.get(status, ProviderError))(" ".join(message.split()))
+
+
+def pass_fence(fence: Callable[[], None]) -> None:
+    """A refusal by the leader's fence is a failure like any other to the provider's caller."""
+    try:
+        fence()
+    except ClusterError as error:
+        raise ProviderError(str(error)) from None
 
 
 def failure_from(message: str) -> Failure:

@@ -21,7 +21,7 @@ class Connections:
     namespace: str
     """The controller's own."""
     fence: Callable[[], None] = lambda: None
-    """Raises to forbid a write. The two clients call it by themselves."""
+    """Raises to forbid a write. The two clients must be fenced already; the clouds' SDKs are given this."""
 
 
 def make_provider(group: NodeGroup, connections: Connections) -> Provider:
@@ -39,12 +39,12 @@ def make_provider(group: NodeGroup, connections: Connections) -> Provider:
         with needing_extra("aws"):
             from gpuscale.providers.aws.provider import AutoScalingGroup
 
-        return AutoScalingGroup(spec.aws)
+        return AutoScalingGroup(spec.aws, connections.fence)
     if spec and spec.gke:
         with needing_extra("gke"):
             from gpuscale.providers.gke.provider import InstanceGroup
 
-        return InstanceGroup(spec.gke)
+        return InstanceGroup(spec.gke, connections.fence)
     if spec and spec.plugin:
         return _from_plugin(spec.plugin.name, group)
     raise ProviderError("spec.provider is not set; give one of sandbox, clusterAPI, aws, gke and plugin")

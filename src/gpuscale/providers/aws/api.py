@@ -1,15 +1,16 @@
 """The SDK's clients, with short time-outs and its errors turned into ours."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import boto3
+from botocore.client import BaseClient
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, NoRegionError
 
-from gpuscale.providers.failures import error_from
+from gpuscale.providers.failures import error_from, pass_fence
 from gpuscale.providers.interface import PermissionDeniedError, ProviderError
 
 if TYPE_CHECKING:
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from mypy_boto3_autoscaling.type_defs import AutoScalingGroupTypeDef
     from mypy_boto3_ec2 import EC2Client
     from mypy_boto3_eks import EKSClient
+
+_Client = TypeVar("_Client", bound=BaseClient)
 
 
 def _config(attempts: int) -> Config:
@@ -42,8 +45,19 @@ def translated() -> Iterator[None]:
 class Aws:
     """Clients are made on first use, which belongs inside `translated`."""
 
-    def __init__(self, region: str) -> None:
+    def __init__(self, region: str, fence: Callable[[], None] = lambda: None) -> None:
         self._region = region or None
+        self._fence = fence
+
+    def _fenced(self, client: _Client) -> _Client:
+        """The SDK emits this event just before each attempt. Whatever is not known to be a read counts as a write."""
+
+        def check(event_name: str, **_: object) -> None:
+            if not event_name.rpartition(".")[2].startswith("Describe"):
+                pass_fence(self._fence)
+
+        client.meta.events.register("before-send", check)
+        return client
 
     @cached_property
     def _session(self) -> boto3.Session:
@@ -51,20 +65,20 @@ class Aws:
 
     @cached_property
     def reader(self) -> "AutoScalingClient":
-        return self._session.client("autoscaling", config=_config(3))
+        return self._fenced(self._session.client("autoscaling", config=_config(3)))
 
     @cached_property
     def writer(self) -> "AutoScalingClient":
         """It never retries. Terminating takes no idempotency token, and sent twice can lower the capacity twice."""
-        return self._session.client("autoscaling", config=_config(1))
+        return self._fenced(self._session.client("autoscaling", config=_config(1)))
 
     @cached_property
     def ec2(self) -> "EC2Client":
-        return self._session.client("ec2", config=_config(3))
+        return self._fenced(self._session.client("ec2", config=_config(3)))
 
     @cached_property
     def eks(self) -> "EKSClient":
-        return self._session.client("eks", config=_config(3))
+        return self._fenced(self._session.client("eks", config=_config(3)))
 
     def group(self, name: str) -> "AutoScalingGroupTypeDef":
         for group in self.reader.describe_auto_scaling_groups(AutoScalingGroupNames=[name])["AutoScalingGroups"]:

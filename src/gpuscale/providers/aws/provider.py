@@ -3,6 +3,7 @@
 import re
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -41,9 +42,9 @@ class _View:
 
 
 class AutoScalingGroup:
-    def __init__(self, spec: AwsProvider) -> None:
+    def __init__(self, spec: AwsProvider, fence: Callable[[], None]) -> None:
         self._name = spec.auto_scaling_group
-        self._aws = Aws(spec.region)
+        self._aws = Aws(spec.region, fence)
         self._lock = threading.Lock()
         self._target = 0
         self._replaced: dict[int, float] = {}
@@ -91,6 +92,7 @@ class AutoScalingGroup:
         """If an instance launches just as the capacity falls, AWS ends whichever it likes, often the oldest.
 
         So the running ones are protected from scale-in until a second look shows that the capacity covers them all.
+        If a write on the way is refused, the protection stays on: without it, that launch could end a running one.
         """
         with self._lock, translated():
             view = self._read()

@@ -1,10 +1,10 @@
 """The SDK's clients, with short time-outs and its errors turned into ours."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
-from urllib.parse import quote
+from typing import Any, TypeVar
+from urllib.parse import quote, urlsplit
 
 import google.auth
 from google.api_core.exceptions import GoogleAPICallError, GoogleAPIError, from_http_response
@@ -14,13 +14,14 @@ from google.cloud import compute_v1 as compute
 from google.protobuf.json_format import ParseError  # type: ignore[import-untyped]
 
 from gpuscale.model.codec import Json
-from gpuscale.providers.failures import error_from
+from gpuscale.providers.failures import error_from, pass_fence
 from gpuscale.providers.interface import PermissionDeniedError, ProviderError
 
 COMPUTE = "https://compute.googleapis.com"
 CONTAINER = "https://container.googleapis.com"
 BRIEF: dict[str, Any] = {"timeout": 15, "retry": None}
 """For every call. Left alone, the SDK waits and retries for ten minutes."""
+_Client = TypeVar("_Client")
 
 
 def words_of(error: GoogleAPICallError) -> str:
@@ -44,6 +45,24 @@ def translated() -> Iterator[None]:
 class Google:
     """Clients are made on first use, which belongs inside `translated`."""
 
+    def __init__(self, fence: Callable[[], None] = lambda: None) -> None:
+        self._fence = fence
+
+    def _client(self, make: Callable[..., _Client]) -> _Client:
+        """The fence is on the HTTP session: above it, a token can be slow to come, and a 401 is sent again."""
+        client = make(**self._settings)
+        session = client.transport._session  # type: ignore[attr-defined]
+        send = session.send
+
+        def fenced_send(request: Any, **options: Any) -> Any:
+            # The one read that is a POST.
+            if request.method != "GET" and not urlsplit(request.url).path.endswith("/listManagedInstances"):
+                pass_fence(self._fence)
+            return send(request, **options)
+
+        session.send = fenced_send
+        return client
+
     @cached_property
     def _settings(self) -> dict[str, Any]:
         credentials, _ = google.auth.default(["https://www.googleapis.com/auth/cloud-platform"])
@@ -51,23 +70,23 @@ class Google:
 
     @cached_property
     def groups(self) -> compute.InstanceGroupManagersClient:
-        return compute.InstanceGroupManagersClient(**self._settings)
+        return self._client(compute.InstanceGroupManagersClient)
 
     @cached_property
     def operations(self) -> compute.ZoneOperationsClient:
-        return compute.ZoneOperationsClient(**self._settings)
+        return self._client(compute.ZoneOperationsClient)
 
     @cached_property
     def machine_types(self) -> compute.MachineTypesClient:
-        return compute.MachineTypesClient(**self._settings)
+        return self._client(compute.MachineTypesClient)
 
     def instance_properties(self, group: compute.InstanceGroupManager) -> compute.InstanceProperties:
         """Its template can be regional or global."""
         project, scope, *rest = group.instance_template.partition("projects/")[2].split("/")
         if scope == "regions":
-            regional = compute.RegionInstanceTemplatesClient(**self._settings)
+            regional = self._client(compute.RegionInstanceTemplatesClient)
             return regional.get(project=project, region=rest[0], instance_template=rest[-1], **BRIEF).properties
-        templates = compute.InstanceTemplatesClient(**self._settings)
+        templates = self._client(compute.InstanceTemplatesClient)
         return templates.get(project=project, instance_template=rest[-1], **BRIEF).properties
 
     def node_pools(self, project: str, location: str, cluster: str) -> list[Json]:

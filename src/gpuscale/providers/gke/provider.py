@@ -6,6 +6,7 @@ A write returns an operation, which is never waited for. Until it is done, repor
 import threading
 import time
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from google.api_core.exceptions import Forbidden, NotFound, ServerError
@@ -43,10 +44,10 @@ class _View:
 
 
 class InstanceGroup:
-    def __init__(self, spec: GkeProvider) -> None:
+    def __init__(self, spec: GkeProvider, fence: Callable[[], None]) -> None:
         self._spec = spec
         self._where = {"project": spec.project, "zone": spec.zone, "instance_group_manager": spec.instance_group}
-        self._google = Google()
+        self._google = Google(fence)
         self._lock = threading.Lock()
         self._writes: list[_Write] = []
         self._refusal: Failure | None = None

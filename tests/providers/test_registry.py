@@ -2,8 +2,31 @@ import sys
 
 import pytest
 
+from gpuscale.model.config import PROVIDER_NAMES, NodeGroup
 from gpuscale.providers import ProviderError
+from gpuscale.providers.registry import PROVIDERS, name_at_provider
+from tests.builders import group, snapshot_of
 from tests.providers.beds import provider_for
+
+
+def test_every_field_of_the_spec_has_an_entry():
+    assert tuple(PROVIDERS) == PROVIDER_NAMES
+    with pytest.raises(ProviderError, match=r"give one of sandbox, clusterAPI, aws, gke and plugin$"):
+        provider_for({})
+
+
+@pytest.mark.parametrize(
+    ("spec", "name"),
+    [
+        (None, ""),
+        ({"sandbox": {}}, ""),
+        ({"clusterAPI": {"name": "l4", "namespace": "fleet"}}, "fleet/l4"),
+        ({"aws": {"autoScalingGroup": "eks-l4"}}, "eks-l4"),
+        ({"gke": {"project": "lab", "zone": "a", "instanceGroup": "gke-l4"}}, "gke-l4"),
+    ],
+)
+def test_the_name_at_the_provider(spec, name):
+    assert name_at_provider(snapshot_of(group("pool", provider=spec)).all(NodeGroup)["pool"]) == name
 
 
 def test_plugins_come_from_entry_points(tmp_path, monkeypatch):

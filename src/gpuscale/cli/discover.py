@@ -13,13 +13,16 @@ if TYPE_CHECKING:
     from gpuscale.discovery.pools import Pool
     from gpuscale.model.nodes import Node
 
+_DISCOVERABLE = ("aws", "gke", "clusterAPI")
+"""The providers that `_pools` can ask."""
+
 
 @click.command()
 @options.cluster
 @click.option(
     "--provider",
-    type=click.Choice(["aws", "gke", "clusterAPI"], case_sensitive=False),
-    metavar="aws|gke|clusterAPI",
+    type=click.Choice(_DISCOVERABLE, case_sensitive=False),
+    metavar="|".join(_DISCOVERABLE),
     help="Ask it for the pools and their bounds, empty pools included. Default: go by the nodes alone.",
 )
 @click.option("--management-kubeconfig", metavar="PATH", help="The cluster that holds Cluster API's objects.")
@@ -73,11 +76,11 @@ def _pools(
     from gpuscale.providers.registry import needing_extra
 
     if provider == "aws":
-        with needing_extra("aws"):
+        with needing_extra(provider):
             from gpuscale.discovery import aws
         return aws.find_pools(nodes, previous)
     if provider == "gke":
-        with needing_extra("gke"):
+        with needing_extra(provider):
             from gpuscale.discovery import gke
         return gke.find_pools(nodes)
     if provider == "clusterAPI":

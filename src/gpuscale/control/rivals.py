@@ -4,9 +4,9 @@ import re
 import time
 
 from gpuscale.kube.client import Client, path_of
-from gpuscale.model.config import NodeGroup
 from gpuscale.model.errors import ClusterError
 from gpuscale.planning.survey import GroupView
+from gpuscale.providers.registry import name_at_provider
 
 _TAINTS = {
     "ToBeDeletedByClusterAutoscaler": "Cluster Autoscaler",
@@ -31,7 +31,7 @@ class Rivals:
                     return f"{_TAINTS[taint.key]} has tainted its node {node.name}"
             if "karpenter.sh/nodepool" in facts.host.labels:
                 return f"Karpenter owns its node {node.name}"
-        name = _name_at_provider(view.group)
+        name = name_at_provider(view.group)
         if name and any(
             claimed == name or claimed.endswith(f"/{name}") for claimed in self._cluster_autoscaler_groups()
         ):
@@ -55,14 +55,3 @@ class Rivals:
             status = found.get("data", {}).get("status", "") if recent else ""
             self._claimed = re.findall(r"""(?mi)^[ -]*name: +["']?([^\s"']+)""", status)
         return self._claimed
-
-
-def _name_at_provider(group: NodeGroup) -> str:
-    provider = group.spec.provider
-    if provider and provider.aws:
-        return provider.aws.auto_scaling_group
-    if provider and provider.gke:
-        return provider.gke.instance_group
-    if provider and provider.cluster_api:
-        return f"{provider.cluster_api.namespace}/{provider.cluster_api.name}"
-    return ""

@@ -86,6 +86,15 @@ class ProviderSpec(Struct, frozen=True):
     gke: GkeProvider | None = None
     plugin: PluginProvider | None = None
 
+    @property
+    def given(self) -> dict[str, Any]:
+        """The settings of each provider that is set, by its name. A valid spec has one."""
+        every = zip(PROVIDER_NAMES, msgspec.structs.astuple(self), strict=True)
+        return {name: settings for name, settings in every if settings is not None}
+
+
+PROVIDER_NAMES: tuple[str, ...] = ProviderSpec.__struct_encode_fields__
+
 
 class GroupScaleDown(Struct, frozen=True):
     """Each field overrides the policy's."""

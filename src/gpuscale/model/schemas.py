@@ -14,7 +14,6 @@ from gpuscale.model.quantity import Quantity
 
 _UNPRUNED = {"x-kubernetes-preserve-unknown-fields": True}
 _QUANTITY = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[eE][+-]?[0-9]+|[numkMGTPE])?$"
-_PROVIDERS = ("sandbox", "clusterAPI", "aws", "gke", "plugin")
 _UNITS = "!has(self.unit) || (self.maxSize % self.unit.size == 0 && self.minSize % self.unit.size == 0)"
 
 
@@ -31,8 +30,8 @@ _OF_STRUCT: dict[type, Json] = {
     ),
     config.ProviderSpec: _rules(
         (
-            f"[{', '.join(f'has(self.{name})' for name in _PROVIDERS)}].exists_one(given, given)",
-            f"give exactly one of {', '.join(_PROVIDERS)}",
+            f"[{', '.join(f'has(self.{name})' for name in config.PROVIDER_NAMES)}].exists_one(given, given)",
+            f"give exactly one of {', '.join(config.PROVIDER_NAMES)}",
         )
     ),
     config.AutoscalingPolicy: _rules(("self.metadata.name == 'default'", "the only name allowed is default")),

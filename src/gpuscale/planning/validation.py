@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import combinations
 from typing import NamedTuple
 
-from gpuscale.model.config import AutoscalingPolicy, Bounds, NodeGroup, PolicySpec
+from gpuscale.model.config import PROVIDER_NAMES, AutoscalingPolicy, Bounds, NodeGroup, PolicySpec
 from gpuscale.model.meta import TAINT_EFFECTS, Object
 from gpuscale.model.nodes import GROUP_LABEL, Node
 from gpuscale.model.patterns import compile_pattern
@@ -96,10 +96,8 @@ def _group_faults(group: NodeGroup, policy: PolicySpec) -> Iterator[tuple[str, s
     for field, size in (("minSize", spec.min_size), ("maxSize", spec.max_size)):
         if size % group.unit_size:
             yield f"spec.{field}", f"{size} is not a whole number of units of {group.unit_size} nodes"
-    if provider := spec.provider:
-        chosen = (provider.sandbox, provider.cluster_api, provider.aws, provider.gke, provider.plugin)
-        if sum(each is not None for each in chosen) != 1:
-            yield "spec.provider", "give exactly one of sandbox, clusterAPI, aws, gke and plugin"
+    if spec.provider and len(spec.provider.given) != 1:
+        yield "spec.provider", f"give exactly one of {listed(PROVIDER_NAMES, len(PROVIDER_NAMES))}"
 
 
 def _policy_faults(policy: AutoscalingPolicy) -> Iterator[tuple[str, ...]]:

@@ -24,6 +24,7 @@ class ApiServer:
             case "GET", [_, "v1", plural]:
                 return self._list(plural, query.get("fieldSelector", ""))
             case "GET", [_, "nodes", name]:
+                self._world.oracle.note_read("nodes", name)
                 return self._get("nodes", name).manifest()
             case "PATCH", [_, "nodes", name]:
                 return self._patch_node(self._get("nodes", name), body)
@@ -47,10 +48,9 @@ class ApiServer:
     def _list(self, plural, selector):
         if plural in self.forbidden:
             raise RefusedError(403, f"{plural} is forbidden")
-        field, _, value = selector.partition("=")
-        attribute = {"": "", "metadata.name": "name", "spec.nodeName": "node"}[field]
-        self._world.oracle.note_read(plural, value)
-        found = (obj for obj in self._cluster.tables[plural].values() if not field or getattr(obj, attribute) == value)
+        node = selector.removeprefix("spec.nodeName=")
+        self._world.oracle.note_read(plural, node)
+        found = self._cluster.pods_on(node) if node else self._cluster.tables[plural].values()
         return {"metadata": {}, "items": [obj.manifest() for obj in found]}
 
     def _patch_node(self, node, patch):

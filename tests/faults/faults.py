@@ -271,10 +271,8 @@ def name_is_reused(world, node):
         pool.register(pool.machines[-1], 0, node.name)
 
 
-IN_MID_DRAIN = [
+TO_A_DRAINING_NODE = [
     *(pod_is_annotated, node_is_annotated, budget_tightens, pinned_pod_lands, pods_arrive, taint_is_removed),
-    *(name_is_reused, lambda world, _: leader_crashes(world), lambda world, _: watch_lags(world)),
-    lambda world, _: calls_are_slow(world),
-    lambda world, _: cloud_is_unreliable(world),
-    lambda world, _: watch_fails(world),
+    name_is_reused,
 ]
+DURING_A_DRAIN = [leader_crashes, watch_lags, watch_fails, calls_are_slow, cloud_is_unreliable, crashes_at_writes]

@@ -120,22 +120,19 @@ class Replica(Process, Threads):
         if self.alive and self.world.watches[obj.plural] == "working":
             kind, decoded = _KINDS[obj.plural], _decoded(obj)
             update = partial(self.view.remove, kind, decoded.key) if gone else partial(self.view.put, kind, decoded)
-            self._deliver(obj.plural, update, self.world.lag[obj.plural])
+            # Waking it for each status that it writes would only make the simulation slower.
+            known = self.view.snapshot.get(kind.struct, decoded.key) if obj.plural == "nodegroups" else None
+            news = known is None or known.spec != getattr(decoded, "spec", None)
+            self._deliver(obj.plural, update, self.world.lag[obj.plural], wakes=news)
 
-    def _deliver(self, plural, update, lag=0):
+    def _deliver(self, plural, update, lag=0, wakes=True):
         def arrive():
             self._updates.append(update)
-            if plural != "nodegroups" or self.world.watches[plural] != "working" or not self._is_own_status(update):
+            if wakes:
                 self._wake()
 
         at = self._delivered_at[plural] = max(self._delivered_at[plural] + 1e-6, self.clock.now + lag)
         self.clock.after(at - self.clock.now, arrive)
-
-    def _is_own_status(self, update):
-        """Waking for those would only cost time."""
-        group = update.args[-1] if isinstance(update, partial) else None
-        known = self.view.snapshot.all(_KINDS["nodegroups"].struct).get(getattr(group, "key", ""))
-        return known is not None and known.spec == getattr(group, "spec", None)
 
     def request(self, method, url, body=None, **_):
         """Stands for the connection pool."""

@@ -95,13 +95,12 @@ def _inject_faults(world):
         if world.clock.now < _FAULTY and (undo := fault(world, *arguments)):
             lasting.append(undo)
             seconds = min(dice.choice([20, 90, 250, 450]), _FAULTY - world.clock.now)
-            world.clock.after(seconds, end, undo, getattr(fault, "__name__", "").replace("_", " "))
+            world.clock.after(seconds, end, undo, fault.__name__.replace("_", " "))
 
     def in_mid_drain(node):
-        if dice.random() < 0.6:
-            world.clock.after(
-                dice.choice([1, 4.9, 5.4, 6, 9, 14]), partial(begin, dice.choice(faults.IN_MID_DRAIN), node)
-            )
+        for sort, arguments in ((faults.TO_A_DRAINING_NODE, [node]), (faults.DURING_A_DRAIN, [])):
+            if dice.random() < 0.4:
+                world.clock.after(dice.choice([1, 4.9, 5.4, 6, 9, 14]), begin, dice.choice(sort), *arguments)
 
     world.on_drain = in_mid_drain
     for _ in range(dice.randint(1, 7)):

@@ -105,13 +105,12 @@ def test_its_account_is_enough_to_ride_out_a_cluster_api_stock_out(plane, instal
         return cluster_api.all("machinedeployments")[0]["spec"]["replicas"]
 
     eventually(lambda: replicas() == 3, "the request")
-    (machine_set,) = cluster_api.all("machinesets")
-    kept = cluster_api.add_machine(machine_set)
-    cluster_api.add_machine(machine_set, fails=True)
+    cluster_api.run_out(1)
+    eventually(lambda: cluster_api.controllers.reconcile() or replicas() == 1, "the rest to be taken back")
     backoff = eventually(lambda: plane.client.get(plane.path(pool)).get("status", {}).get("backoff"), "the back-off")
-    assert (backoff["reason"], NO_CAPACITY in backoff["message"], replicas()) == ("stock-out", True, 1)
-    cluster_api.finish_deletions()
-    assert cluster_api.all("machines") == [kept]
+    assert (backoff["reason"], NO_CAPACITY in backoff["message"]) == ("stock-out", True)
+    cluster_api.settle()
+    assert [bool(each["status"].get("nodeRef")) for each in cluster_api.all("machines")] == [True]
 
 
 def test_a_dry_run_needs_no_right_to_write(plane, install, run_controller):

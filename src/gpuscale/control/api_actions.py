@@ -8,6 +8,7 @@ from gpuscale.control.actions import Fresh
 from gpuscale.kube.client import ApiError, Client, path_of
 from gpuscale.model.errors import ClusterError
 from gpuscale.model.kinds import KIND_OF
+from gpuscale.model.mending import decode_mended
 from gpuscale.model.nodes import Node
 from gpuscale.model.pods import Pod
 from gpuscale.sources.live import Unusable, decode_live
@@ -22,6 +23,9 @@ class _Version(msgspec.Struct, rename="camel"):
 
 class _Versioned(msgspec.Struct):
     metadata: _Version
+
+
+_decode_version = msgspec.json.Decoder(_Versioned).decode
 
 
 class ApiActions:
@@ -87,21 +91,25 @@ class ApiActions:
         return True
 
     def read_node(self, name: str) -> Fresh[Node] | None:
-        return next(iter(self._list(Node, fieldSelector=f"metadata.name={name}")), None)
+        try:
+            return _decoded(Node, self._client.read("GET", path_of("v1", "nodes", name)))
+        except ApiError as error:
+            if error.status != 404:
+                raise
+        return None
 
     def read_pods(self, node: str) -> list[Fresh[Pod]]:
-        return self._list(Pod, fieldSelector=f"spec.nodeName={node}")
+        items, _ = self._client.list_raw(path_of("v1", "pods"), fieldSelector=f"spec.nodeName={node}")
+        return [_decoded(Pod, item) for item in items]
 
     def list_nodes(self) -> list[Node]:
-        return [each.obj for each in self._list(Node)]
+        return [_decoded(Node, item).obj for item in self._client.list_raw(path_of("v1", "nodes"))[0]]
 
-    def _list(self, struct: type[T], **query: str) -> list[Fresh[T]]:
-        """Whole or not at all: what is left out would be taken to be absent."""
-        found, kind = [], KIND_OF[struct]
-        for item in self._client.list_raw(path_of("v1", kind.plural), **query)[0]:
-            decoded = decode_live(kind, "v1", item)
-            obj = decoded.stand_in if isinstance(decoded, Unusable) else decoded
-            if not isinstance(obj, struct):
-                raise ClusterError(f"{kind.name} {decoded.key} cannot be read")
-            found.append(Fresh(obj, msgspec.json.decode(item, type=_Versioned).metadata.resource_version))
-        return found
+
+def _decoded(struct: type[T], raw: bytes | msgspec.Raw) -> Fresh[T]:
+    """One that cannot be read at all is an error. Left out, it would be taken to be absent."""
+    decoded = decode_live(KIND_OF[struct], "v1", raw)
+    obj = decoded.stand_in if isinstance(decoded, Unusable) else decoded
+    if not isinstance(obj, struct):
+        raise ClusterError(f"{struct.__name__} {decoded.key} cannot be decoded")
+    return Fresh(obj, decode_mended(_decode_version, raw).metadata.resource_version)

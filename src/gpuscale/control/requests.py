@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
+from gpuscale.model.nodes import Node
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.planning.lifecycle import NodeFacts, Phase
 from gpuscale.planning.state import Promise
@@ -202,7 +203,11 @@ class NodeRequests:
             return
         if facts.phase is Phase.READY or facts.has_started(view.template, view.group.spec.startup_taints):
             self.signal(request, Event.NODE_STARTED, now)
-        elif trust_absence and facts.phase in (Phase.FAILED_BOOT, Phase.UNREADY):
+        elif (
+            trust_absence
+            and facts.phase in (Phase.FAILED_BOOT, Phase.UNREADY)
+            and (Node, request.node) not in self._snapshot.invalid
+        ):
             self.signal(request, Event.FAILED, now)
         if any(not pod.belongs_to_node for pod in self._snapshot.pods_on(request.node).values()):
             self.signal(request, Event.POD_LANDED, now)

@@ -64,13 +64,12 @@ class Runner:
         self._threads = ThreadPool()
         self._clock = SteadyClock(lambda: time.time() + settings.clock_offset, time.monotonic)
         self._term: Term | None = None
-        self._current_at = time.monotonic()
         self._beat = time.monotonic()
         self._logged: dict[str, float] = {}
         self.metrics = Metrics()
 
     def alive(self) -> bool:
-        return time.monotonic() - min(self._beat, self._current_at) < _HUNG_AFTER
+        return time.monotonic() - self._beat < _HUNG_AFTER
 
     def ready(self) -> bool:
         return self._watch.listed and not self._watch.stale
@@ -125,8 +124,6 @@ class Runner:
         self._wake.clear()
         self._watch.catch_up()
         self._beat = time.monotonic()
-        if not self._watch.stale or not self._watch.listed:
-            self._current_at = self._beat
 
     def _check_may_write(self) -> None:
         if self._term is None:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from gpuscale.model.config import StatusRecord
+from gpuscale.model.kinds import CONFIGURATION
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.planning.lifecycle import Phase
 from gpuscale.planning.limits import Limits
@@ -11,6 +13,8 @@ from gpuscale.planning.scale_up import ScaleUpPlanner
 from gpuscale.planning.state import State
 from gpuscale.planning.survey import Survey, Surveyor
 from gpuscale.scheduling.cluster import Cluster
+
+_IGNORED = (*CONFIGURATION, StatusRecord)
 
 
 class Planner:
@@ -28,7 +32,9 @@ class Planner:
     def decide(self, survey: Survey, state: State, now: float, *, with_bound: bool = True) -> Decision:
         notes = [f"{fault}; it is ignored" for fault in survey.faults]
         notes += [
-            f"{struct.__name__}/{key}: {why}; it is ignored" for (struct, key), why in self.snapshot.invalid.items()
+            f"{struct.__name__}/{key}: {why}; "
+            + ("it is ignored" if struct in _IGNORED else "the nodes that it may concern are kept")
+            for (struct, key), why in self.snapshot.invalid.items()
         ]
         if reason := survey.policy_problem:
             kept = [Kept(name, facts.group, "unknown", reason) for name, facts in survey.nodes.items() if facts.group]

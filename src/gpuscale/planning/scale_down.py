@@ -143,7 +143,10 @@ class ScaleDownPlanner:
         if least and left < least:
             return Keep("min-size", f"group {view.name} would fall to {left}, under its minSize of {least}")
         if report and report.floor and report.target - gone < report.floor:
-            return Keep("min-size", f"its provider will not shrink group {view.name} under {report.floor} just now")
+            why = f": {report.floor_reason}" if report.floor_reason else ""
+            return Keep(
+                "min-size", f"its provider will not shrink group {view.name} under {report.floor} just now{why}"
+            )
         for name, bound in self._limits.least.items():
             charge = sum(self._limits.node_charge(facts).get(name, 0) for facts in unit)
             if charge and self._totals[name] - charge < bound:

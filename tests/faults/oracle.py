@@ -19,6 +19,7 @@ class Oracle:
         self._read_at = {}
         self._paused_since = {}
         self._kept_since = {}
+        self._unreadable_since = {}
         self.resized_by_hand_at = -math.inf
 
     def fail(self, what):
@@ -34,6 +35,10 @@ class Oracle:
             self._paused_since.setdefault(name, self._clock.now)
         else:
             self._paused_since.pop(name, None)
+
+    def note_unreadable(self, name, unreadable):
+        since = self._unreadable_since.pop(name, self._clock.now)
+        self._unreadable_since |= {name: since} if unreadable else {}
 
     def note_annotated_to_stay(self, node):
         self._kept_since[node] = self._clock.now
@@ -59,11 +64,17 @@ class Oracle:
         if pod.protected:
             self.fail(f"the protected pod {pod.name} was evicted from {pod.node}")
 
-    def pool_grows(self, pool, target):
+    def pool_grows(self, replica, pool, target):
         self._check_not_paused(pool, f"{pool.name} was grown")
         if target > self._cluster.groups[pool.name].spec["maxSize"]:
             self.fail(f"{pool.name} was grown to {target}, past its maxSize")
-        total = sum(target if each is pool else each.target for each in self._world.pools.values())
+        # A replica that has never been able to read a NodeGroup cannot know of its machines.
+        known = (
+            each
+            for each in self._world.pools.values()
+            if replica.led_since < self._unreadable_since.get(each.name, math.inf)
+        )
+        total = sum(target if each is pool else each.target for each in known)
         if total > self._world.node_limit and self._clock.now > self.resized_by_hand_at + REACTION:
             self.fail(f"{pool.name} was grown to {target}, which makes {total} nodes, past the limit")
 

@@ -33,7 +33,7 @@ class Replica(Process, Threads):
         super().__init__(world.clock)
         self.world, self.name = world, name
         self.view = ClusterView(_KINDS.values())
-        self.term = None
+        self.term, self.led_since = None, 0.0
         self._updates = deque()
         self._wake = lambda: None
         self._delivered_at = dict.fromkeys(PLURALS, 0.0)
@@ -73,6 +73,7 @@ class Replica(Process, Threads):
     def _turn(self):
         try:
             if self.term is None or self.term.is_over:
+                self.led_since = self.clock.now
                 connections = Connections(self._client, self._client, "default")
                 provider = partial(FakeProvider, self)
                 self.term = Term(
@@ -188,7 +189,7 @@ class FakeProvider:
     def grow(self, target):
         def effect(_):
             if target > self._pool.target:
-                self._world.oracle.pool_grows(self._pool, target)
+                self._world.oracle.pool_grows(self._replica, self._pool, target)
                 self._world.purchases += 1
                 self._pool.resize(target)
 

@@ -99,6 +99,7 @@ class World:
         spec = obj.spec
         halted = spec.get("paused") or "typo" in spec or spec.get("expanders") == ["random", "random"]
         self.oracle.note_pause("" if obj is self.policy else obj.name, halted)
+        self.oracle.note_unreadable(obj.name, "typo" in spec)
 
     def set_watch(self, plural, state):
         """One that is `dead` shows nothing, not even that."""

@@ -465,13 +465,13 @@ spec:
                       enum:
                       - does-not-fit
                       - drain-failed
+                      - evicted-in-vain
                       - incomplete-set
-                      - no-place
                       - not-scheduled
                       - not-tried
                       - pinned
                       - unused
-                      maxLength: 14
+                      maxLength: 15
                     names:
                       description: The pods, gangs, workloads, nodes or group that it holds for.
                       type: array

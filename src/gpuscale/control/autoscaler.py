@@ -101,7 +101,9 @@ class Autoscaler:
 
     def _observe(self, now: float) -> None:
         configured, policy = self._snapshot.all(NodeGroup), self._snapshot.policy
-        self.groups = {
+        # A group that has become unreadable is left alone, but its machines still count toward the limits.
+        unreadable = {name: each for name, each in self.groups.items() if (NodeGroup, name) in self._snapshot.invalid}
+        self.groups = unreadable | {
             name: self._managed(group) for name, group in configured.items() if group.spec.provider or not self._dry_run
         }
         refresh(self.groups.values(), now - policy.scan_interval.seconds, now, self._threads)

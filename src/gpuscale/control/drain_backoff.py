@@ -8,6 +8,7 @@ from gpuscale.control.groups import ManagedGroup
 from gpuscale.model.config import PolicySpec, RetryReason
 from gpuscale.model.pods import Pod
 from gpuscale.model.snapshot import Snapshot
+from gpuscale.model.wording import listed
 from gpuscale.planning.lifecycle import Phase
 from gpuscale.planning.retries import workload_of
 from gpuscale.planning.survey import GroupView, Survey
@@ -32,6 +33,11 @@ class DrainBackoff:
             if facts and facts.phase is Phase.READY:
                 message = f"a pod of {workload} was evicted, and its replacement landed on the same node"
                 postpone(drain.managed, "pinned", [workload], message, lambda _: None, now)
+        if evicted := set(map(workload_of, drain.evicted)) - {""}:
+            message = (
+                f"pods were evicted from {listed(drain.nodes)} for nothing ({reason}), so their workloads are spared"
+            )
+            self._postpone(drain.managed, "evicted-in-vain", evicted, message, survey.policy, now)
         if futile:
             self.note_failure(drain.managed, drain.nodes.keys() - drain.deleted, reason, survey.policy, now)
 
@@ -49,7 +55,7 @@ class DrainBackoff:
             group, until = self._evicted.get(workload, ("", now))
             if workload and now < until and group in groups:
                 message = f"the last time that a pod of {workload} was evicted, a node had to be bought for it"
-                self._postpone(groups[group], "no-place", [workload], message, policy, now)
+                self._postpone(groups[group], "evicted-in-vain", [workload], message, policy, now)
 
     def _postpone(
         self,

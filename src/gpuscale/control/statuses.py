@@ -42,6 +42,8 @@ class StatusWriter:
         writes = [partial(self._mark_unreadable, name, why, now) for name, why in faults.items()]
         faults |= {f.obj.name: f"{f.field}: {f.message}" for f in survey.faults if isinstance(f.obj, NodeGroup)}
         for name, managed in autoscaler.groups.items():
+            if (NodeGroup, name) in snapshot.invalid:
+                continue
             key = name, managed.group.metadata.uid
             last = self._written.get(key, managed.group.status)
             status, view = managed.state.status, survey.groups.get(name)

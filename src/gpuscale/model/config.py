@@ -128,7 +128,14 @@ class Backoff(Struct, frozen=True):
 
 
 RetryReason = Literal[
-    "not-tried", "not-scheduled", "does-not-fit", "incomplete-set", "unused", "drain-failed", "pinned", "no-place"
+    "not-tried",
+    "not-scheduled",
+    "does-not-fit",
+    "incomplete-set",
+    "unused",
+    "drain-failed",
+    "pinned",
+    "evicted-in-vain",
 ]
 
 

@@ -23,7 +23,7 @@ class FutileDrains:
         statuses = [view.status for view in survey.groups.values()]
         self._nodes = postponed(statuses, survey.now, "drain-failed")
         self._pinned = postponed(statuses, survey.now, "pinned")
-        self._workloads = postponed(statuses, survey.now, "no-place")
+        self._workloads = postponed(statuses, survey.now, "evicted-in-vain")
 
     def keep(self, facts: NodeFacts) -> Keep | None:
         for pod in facts.workload:

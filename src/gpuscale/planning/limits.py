@@ -6,6 +6,7 @@ from gpuscale.hardware.full_devices import charges_of
 from gpuscale.hardware.inventory import Inventory
 from gpuscale.model.quantity import NANO, show_bytes
 from gpuscale.planning.lifecycle import NodeFacts, Phase
+from gpuscale.planning.state import GroupState, State
 from gpuscale.planning.survey import GroupView, Survey
 from gpuscale.planning.validation import named_bounds
 from gpuscale.scheduling.cluster import Cluster
@@ -29,7 +30,7 @@ def show_limit(name: str, amount: int) -> str:
 
 
 class Limits:
-    def __init__(self, survey: Survey, cluster: Cluster) -> None:
+    def __init__(self, survey: Survey, cluster: Cluster, state: State) -> None:
         self._survey = survey
         bounds = named_bounds(survey.policy)
         self.most = {name: each.max.nano for name, each in bounds.items() if each.max}
@@ -57,6 +58,21 @@ class Limits:
             if view.blueprint.unit_charges:
                 dark = sum(facts.awaits(view.template) for facts in view.nodes if facts.phase is Phase.STARTING)
                 self.add(self.used, self._spanning_charge(view), -(-(coming + dark) // view.group.unit_size))
+        for name in state.groups.keys() - survey.groups.keys():
+            self._add_ignored_group(state.groups[name])
+
+    def _add_ignored_group(self, group: GroupState) -> None:
+        """Its machines on their way are taken to be as large as any group's, since its template is not to be trusted."""
+        if group.report:
+            registered = {facts.host.node.spec.provider_id for facts in self._survey.nodes.values()}
+            coming = group.report.target - sum(
+                m.provider_id in registered for m in group.report.machines if m.state != "deleting"
+            )
+        else:
+            coming = group.status.starting_nodes
+        charges = [self._new_node_charge(view) for view in self._survey.groups.values()]
+        largest = {name: max((charge.get(name, 0) for charge in charges), default=0) for name in self.used}
+        self.add(self.used, largest, max(coming, 0))
 
     @staticmethod
     def add(total: Charge, charge: Charge, times: int = 1) -> None:

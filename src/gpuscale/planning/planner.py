@@ -42,7 +42,7 @@ class Planner:
             return Decision(Plan(kept=kept, notes=notes), [], [], set(), set(), {})
 
         cluster = self.cluster
-        limits = Limits(survey, cluster)
+        limits = Limits(survey, cluster, state)
         down = ScaleDownPlanner(cluster, survey, limits, state, now)
         with cluster.trial():
             up = ScaleUpPlanner(cluster, survey, limits, state, now)

@@ -24,6 +24,10 @@ class KeepError(Exception):
     """The machine must be kept."""
 
 
+class NodeGoneError(KeepError):
+    pass
+
+
 class Inspection(NamedTuple):
     version: str
     """The node's."""
@@ -60,7 +64,9 @@ class DeletionGate:
     def inspect(self, known: Node, now: float) -> Inspection:
         """The node first: once its taint is confirmed, its pods are all that the scheduler will have put there."""
         found, name = self._actions.read_node(known.name), known.name
-        if found is None or _identity(found.obj) != _identity(known):
+        if found is None:
+            raise NodeGoneError(f"node {name} is gone")
+        if _identity(found.obj) != _identity(known):
             raise KeepError(f"node {name} is no longer the same machine")
         if not any(taint.key == DRAIN_TAINT and taint.blocks for taint in found.obj.spec.taints):
             raise KeepError(f"the taint was taken off node {name}")

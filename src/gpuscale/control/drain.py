@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from gpuscale.control.actions import Actions, Deed, Fresh, Record
-from gpuscale.control.deletion import DeletionGate, KeepError
+from gpuscale.control.deletion import DeletionGate, KeepError, NodeGoneError
 from gpuscale.control.groups import ManagedGroup
 from gpuscale.model.errors import ClusterError
 from gpuscale.model.nodes import DRAIN_TAINT, Node
@@ -67,9 +67,11 @@ class Drain:
         """Take in what the provider and the watch have shown since the last step."""
         for node in self._remaining:
             # An error may hide a deletion. And once part of a unit has gone, it does not matter who ends the rest.
-            if (node.name in self._asked_to_delete or self.deleted) and self.managed.has_lost(node.spec.provider_id):
+            watched = self._snapshot.get(Node, node.name)
+            gone = watched is None or self.managed.has_lost(node.spec.provider_id)
+            if gone and (node.name in self._asked_to_delete or self.deleted):
                 self._note_deleted(node.name, now)
-            elif watched := self._snapshot.get(Node, node.name):
+            elif watched:
                 self._note_returns(self._snapshot.pods_on(node.name).values())
                 if watched.has_taint(DRAIN_TAINT):
                     self._taint_seen.add(node.name)
@@ -93,6 +95,9 @@ class Drain:
                     self._asked_to_delete.add(node.name)
                     self._gate.delete_node(node, self.managed, survey, now)
                     self._note_deleted(node.name, now)
+        except NodeGoneError:
+            if not self._asked_to_delete:  # else the watch is about to show it too
+                raise
         except ClusterError as error:
             if isinstance(error, ProviderError) and error.kind == "permission":
                 raise KeepError(str(error)) from None

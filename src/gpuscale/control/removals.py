@@ -15,9 +15,9 @@ from gpuscale.model.duration import show_duration
 from gpuscale.model.nodes import DEVICES_SEEN
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.planning.futile_drains import DRAIN_BACKED_OFF
-from gpuscale.planning.result import Decision, Removal
+from gpuscale.planning.result import Decision, Kept, Removal
 from gpuscale.planning.survey import Survey
-from gpuscale.planning.timers import removal_time
+from gpuscale.planning.timers import BROKEN, removal_time
 
 
 class Removals:
@@ -35,6 +35,7 @@ class Removals:
         self.drains: list[Drain] = []
         self.deleted: set[str] = set()
         self._started = math.inf
+        self._broken: set[str] = set()
 
     @property
     def evicting(self) -> set[str]:
@@ -77,14 +78,25 @@ class Removals:
         return min([due, *(drain.due for drain in self.drains)])
 
     def _keep_time(self, removals: Mapping[str, Removal], decision: Decision, survey: Survey, now: float) -> None:
-        """A node that only waits out a back-off, or a provider's outage, does not begin its wait again."""
+        """A node's wait does not begin again for a back-off, a provider's outage, or pods that do not land."""
+
+        def only_waits(kept: Kept) -> bool:
+            if kept.node in decision.occupied:
+                return not survey.nodes[kept.node].workload
+            return kept.cause == DRAIN_BACKED_OFF or bool(survey.groups[kept.group].state.out_of_reach)
+
         waiting = {
             kept.node: self.unneeded_since[kept.node]
             for kept in (decision.plan.kept if self.unneeded_since.keys() - removals.keys() else ())
-            if kept.node in self.unneeded_since and kept.node not in decision.occupied and kept.group in survey.groups
-            if kept.cause == DRAIN_BACKED_OFF or survey.groups[kept.group].state.out_of_reach
+            if kept.node in self.unneeded_since and kept.group in survey.groups and only_waits(kept)
         }
-        self.unneeded_since = {name: self.unneeded_since.get(name, now) for name in removals} | waiting
+        # One that has just come up was never open to pods, so its time as a broken node does not count.
+        was_broken, self._broken = self._broken, {name for name, each in removals.items() if each.reason in BROKEN}
+        earlier = {
+            name: since for name, since in self.unneeded_since.items() if name in self._broken or name not in was_broken
+        }
+        self._broken |= was_broken & waiting.keys()
+        self.unneeded_since = {name: earlier.get(name, now) for name in removals} | waiting
 
     def _begin(
         self,
@@ -120,7 +132,7 @@ class Removals:
             if removal.node in urgent
             else removal_time(removal, self.unneeded_since[removal.node], view, survey.policy)
         )
-        if removal.reason in ("failed-boot", "unready") and DEVICES_SEEN not in facts.host.node.metadata.annotations:
+        if removal.reason in BROKEN and DEVICES_SEEN not in facts.host.node.metadata.annotations:
             # It may still be booting: the age of a node from before this process rests on two clocks agreeing.
             return max(at, max(facts.created, self._started) + view.provision_time)
         return at

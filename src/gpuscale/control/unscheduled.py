@@ -1,7 +1,7 @@
 """Pods that have room by the model, and that their scheduler does not bind: it is absent, or an extender refuses."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from collections.abc import Set as AbstractSet
 from functools import partial
 
@@ -20,15 +20,29 @@ _PATIENCE = 360.0
 """kube-scheduler tries a pod again after five minutes at the latest."""
 
 
+class _Stopwatches:
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = {}
+        self._running: AbstractSet[str] = set()
+        self._read_at = 0.0
+
+    def run(self, names: AbstractSet[str], still_counts: Callable[[str], bool], now: float) -> None:
+        """These run from now on, and the others stand still."""
+        passed, seconds = now - self._read_at, dict.fromkeys(names, 0.0) | self.seconds
+        self.seconds = {
+            name: was + passed * (name in self._running) for name, was in seconds.items() if still_counts(name)
+        }
+        self._running, self._read_at = names, now
+
+
 class UnscheduledPods:
     def __init__(self, snapshot: Snapshot, record: Record) -> None:
         self._snapshot = snapshot
         self._record = record
-        self._waited: dict[str, float] = {}
-        """How long each pod has had room, in all: room that others take from it now and then proves nothing."""
-        self._last: tuple[float, AbstractSet[str]] = 0.0, set()
-        self._nodes_since: dict[str, float] = {}
-        """For empty nodes that have been kept for some pod or other. Pods may be made again under new names."""
+        self._pods = _Stopwatches()
+        """How long each has had room, in all: room that others take from it now and then proves nothing."""
+        self._nodes = _Stopwatches()
+        """How long each has stood empty for some pod or other. Pods may be made again under new names."""
         self.due = math.inf
 
     def review(
@@ -37,18 +51,22 @@ class UnscheduledPods:
         """Returns whether the plan must be made again."""
         ours = {key: node for key, node in schedulable.items() if survey.nodes[node].group in groups}
         waiting = {} if self._snapshot.staleness() else ours
-        self._keep_time(waiting, survey, now)
+        self._pods.run(waiting.keys(), self._snapshot.pods_on("").__contains__, now)
+        self._nodes.run(
+            set(waiting.values()), lambda name: name in survey.nodes and not survey.nodes[name].workload, now
+        )
         late: dict[tuple[str, RetryReason, str], list[str]] = {}
         self.due = math.inf
         for key, node in waiting.items():
             pod, view = self._snapshot.all(Pod)[key], survey.groups[survey.nodes[node].group]
-            left = _patience(view) - max(self._waited[key], now - self._nodes_since.get(node, now))
+            credit = min(self._nodes.seconds.get(node, 0) - self._pods.seconds[key], _patience(view) * 0.9)
+            left = _patience(view) - self._pods.seconds[key] - max(credit, 0)
             if left > 0.01:
                 self.due = min(self.due, now + left)
             else:
                 reason: RetryReason = "not-scheduled" if was_tried(pod) else "not-tried"
                 late.setdefault((view.name, reason, pod.spec.scheduler_name), []).append(key)
-                del self._waited[key]
+                self._pods.seconds[key] = 0
         for (group, reason, scheduler), keys in late.items():
             view = survey.groups[group]
             outcome = "did not bind it" if reason == "not-scheduled" else "never looked at it"
@@ -60,20 +78,6 @@ class UnscheduledPods:
             if retry := postpone(groups[group], reason, keys, message, wait, now, elsewhere):
                 self._record(futile_purchase(group, retry, keys, now))
         return bool(late)
-
-    def _keep_time(self, waiting: Mapping[str, str], survey: Survey, now: float) -> None:
-        (then, had_room), pending = self._last, self._snapshot.pods_on("")
-        self._waited = dict.fromkeys(waiting, 0.0) | {
-            key: seconds + (now - then) * (key in had_room) for key, seconds in self._waited.items() if key in pending
-        }
-        self._last = now, waiting.keys()
-        kept = {name: self._nodes_since.get(name, now) for name in waiting.values()}
-        self._nodes_since = {
-            name: since
-            for name, since in (self._nodes_since | kept).items()
-            if (facts := survey.nodes.get(name)) and facts.group in survey.groups and not facts.workload
-            if name in kept or now >= since + _patience(survey.groups[facts.group]) - 0.01
-        }
 
     def forget_settled(self, managed: ManagedGroup, now: float) -> None:
         def is_over(reason: RetryReason, name: str) -> bool:

@@ -62,7 +62,7 @@ class Limits:
             self._add_ignored_group(state.groups[name])
 
     def _add_ignored_group(self, group: GroupState) -> None:
-        """Its machines on their way are taken to be as large as any group's, since its template is not to be trusted."""
+        """Its template is not to be trusted, so its machines on their way count as the largest of any group."""
         if group.report:
             registered = {facts.host.node.spec.provider_id for facts in self._survey.nodes.values()}
             coming = group.report.target - sum(

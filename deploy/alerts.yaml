@@ -20,6 +20,12 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: A watch is broken. While the leader has a broken watch, no node is removed.
+  - alert: GpuscaleKindUnreadable
+    expr: max by (resource) (gpuscale_watch_broken) == 1
+    for: 30m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.resource }} cannot be listed and watched, so no node is removed."
   - alert: GpuscaleInvalidObjects
     expr: max(gpuscale_invalid_objects and time() - gpuscale_last_loop_timestamp_seconds < 300) > 0
     for: 10m
@@ -32,6 +38,11 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: Group {{ $labels.group }} keeps failing to get nodes.
+  - alert: GpuscaleNewNodesUnused
+    expr: max by (group) (gpuscale_group_unused_scale_ups) >= 3
+    labels: {severity: warning}
+    annotations:
+      summary: The new nodes of group {{ $labels.group }} keep going unused, so it is slowed.
   - alert: GpuscaleGroupHasRival
     expr: max by (group) (gpuscale_group_dry_run) == 1
     for: 15m

@@ -97,6 +97,17 @@ def plane(shared_plane):
 
 
 @pytest.fixture
+def at_start_up(tmp_path, monkeypatch):
+    """Has every controller that is started afterwards run this code first."""
+
+    def install(code):
+        (tmp_path / "sitecustomize.py").write_text(code)
+        monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+
+    return install
+
+
+@pytest.fixture
 def run_controller(plane, tmp_path):
     """Starts `gpuscale run` with these configuration objects as its -f."""
     started = []

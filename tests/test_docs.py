@@ -54,7 +54,14 @@ def test_there_are_examples_to_lint():
 
 
 def test_every_configuration_field_is_documented():
-    not_settings = (config.NodeGroup, config.AutoscalingPolicy, config.NodeGroupStatus, config.Backoff)
+    not_settings = (
+        config.NodeGroup,
+        config.AutoscalingPolicy,
+        config.NodeGroupStatus,
+        config.Backoff,
+        config.Retry,
+        config.TemplateCorrection,
+    )
     fields = {
         field.encode_name
         for struct in vars(config).values()

@@ -1,5 +1,7 @@
 """What the live tests of `run` share."""
 
+import urllib.request
+
 from tests.bed.control_plane import eventually
 from tests.builders import GPU_TAINT, group, policy
 
@@ -52,3 +54,18 @@ def bought(*controllers):
 
 def scale(plane, name, replicas):
     plane.client.patch(f"/apis/apps/v1/namespaces/default/deployments/{name}", {"spec": {"replicas": replicas}})
+
+
+def conditions(plane, name):
+    status = plane.client.get(f"/apis/gpuscale.dev/v1alpha1/nodegroups/{name}").get("status", {})
+    return {each["type"]: each for each in status.get("conditions", ())}
+
+
+def fetch(port, path):
+    try:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+            f"http://127.0.0.1:{port}{path}"
+        ) as reply:
+            return reply.read().decode()
+    except OSError:
+        return None

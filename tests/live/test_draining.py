@@ -71,14 +71,14 @@ def test_a_protected_pod_that_lands_during_the_wait_saves_its_node(plane, run_co
     assert all_running(plane, 3)["checkpoint"] == doomed
 
 
-def test_a_drain_past_its_deadline_leaves_the_node_untainted(plane, run_controller):
-    slow = {"sandbox.gpuscale.dev/stop-time": "1h"}
+def test_a_pod_that_takes_longer_to_stop_than_the_drain_timeout_is_waited_for(plane, run_controller):
+    slow = {"sandbox.gpuscale.dev/stop-time": "6s"}
     spread_thinly(plane, run_controller, 2, annotations=slow, terminationGracePeriodSeconds=3600)
-    controller = run_controller(pool(), rules({**QUICK, "drainTimeout": "5s"}))
-    record = eventually(lambda: controller.records("drain-abandoned"), "the deadline")[0]
-    assert "still shutting down" in record["detail"]
-    eventually(lambda: record["node"] not in tainted(plane), "the taint to go")
-    assert record["node"] in node_names(plane)
+    controller = run_controller(pool(), rules({**QUICK, "drainTimeout": "4s"}))
+    (evicted,) = eventually(lambda: [p for p in plane.pods() if "deletionTimestamp" in p["metadata"]], "the eviction")
+    eventually(lambda: controller.records("scale-down"), "the deletion")
+    assert not plane.client.find(f"/api/v1/namespaces/default/pods/{evicted['metadata']['name']}")
+    assert (len(controller.records("eviction")), controller.records("drain-abandoned")) == (1, [])
 
 
 def test_a_controller_killed_in_mid_drain_leaves_no_node_tainted(plane, run_controller):

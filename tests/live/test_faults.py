@@ -57,10 +57,9 @@ def machines_ever_made(plane):
 
 
 @pytest.mark.parametrize("seed", [1])
-def test_kills_restarts_and_provider_failures(plane, run_controller, tmp_path, monkeypatch, seed):
+def test_kills_restarts_and_provider_failures(plane, run_controller, at_start_up, seed):
     dice = random.Random(seed)
-    (tmp_path / "sitecustomize.py").write_text(UNRELIABLE_SANDBOX.format(seed=seed))
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    at_start_up(UNRELIABLE_SANDBOX.format(seed=seed))
     timers = {**QUICK, "unneededTime": "4s", "delayAfterTaint": "1s", "delayAfterFailure": "1s"}
     pool = sandbox_group("h100", gpus={"model": "H100", "count": 4}, boot="1s", driver="2s")
     configuration = pool, rules(timers, backoff={"initial": "1s", "max": "1s"})

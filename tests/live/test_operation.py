@@ -3,7 +3,6 @@ import re
 import signal
 import subprocess
 import sys
-import urllib.request
 from pathlib import Path
 
 import yaml
@@ -11,25 +10,10 @@ import yaml
 from tests.bed.control_plane import eventually, free_port
 from tests.bed.crds import install_crds
 from tests.builders import GPU, deployment, group, node, pod
-from tests.live.scenes import NEVER, SHORT_LEASE, all_running, bought, node_names, rules, sandbox
+from tests.live.scenes import NEVER, SHORT_LEASE, all_running, bought, conditions, fetch, node_names, rules, sandbox
 
 GROUPS = "/apis/gpuscale.dev/v1alpha1/nodegroups"
 L4 = {"model": "L4"}
-
-
-def conditions(plane, name):
-    status = plane.client.get(f"{GROUPS}/{name}").get("status", {})
-    return {each["type"]: each for each in status.get("conditions", ())}
-
-
-def fetch(port, path):
-    try:
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
-            f"http://127.0.0.1:{port}{path}"
-        ) as reply:
-            return reply.read().decode()
-    except OSError:
-        return None
 
 
 def test_custom_resources_apply_without_a_restart_and_a_bad_one_disables_only_itself(plane, run_controller):

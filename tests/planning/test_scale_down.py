@@ -1,8 +1,11 @@
 import pytest
 
+from gpuscale.model.kinds import KINDS
+from gpuscale.planning.planner import plan
 from tests.builders import (
     GPU,
     JUST_NOW,
+    NOW_SECONDS,
     NVIDIA_CLASSES,
     budget,
     device,
@@ -18,6 +21,7 @@ from tests.builders import (
     pods,
     policy,
     resource_slice,
+    snapshot_of,
 )
 
 CA = "cluster-autoscaler.kubernetes.io/"
@@ -27,8 +31,8 @@ SCRATCH = [{"name": "scratch", "emptyDir": {}}]
 
 
 def fates(*objects):
-    plan = plan_of(NVIDIA_CLASSES, *objects)
-    return {kept.node: kept.cause for kept in plan.kept} | {removal.node: "goes" for removal in plan.scale_down}
+    made = plan_of(NVIDIA_CLASSES, *objects)
+    return {kept.node: kept.cause for kept in made.kept} | {removal.node: "goes" for removal in made.scale_down}
 
 
 @pytest.mark.parametrize(
@@ -166,3 +170,48 @@ def test_a_unit_goes_whole_or_not_at_all():
     nodes = [node(f"{unit}{i}", "g", labels={"gpuscale.dev/unit": unit}) for unit in "ab" for i in range(2)]
     expected = {"a0": "running-job", "a1": "multi-host-device", "b0": "goes", "b1": "goes"}
     assert fates(group("g", unit={"size": 2}), nodes, pod("p", on="a0", owner="Job")) == expected
+
+
+@pytest.mark.parametrize(("observed", "fate"), [(2, "goes"), (1, "disruption-budget")])
+def test_a_budget_whose_status_is_behind_its_spec_allows_nothing(observed, fate):
+    edited = budget("b", {}, allowed=5)
+    edited["metadata"]["generation"], edited["status"]["observedGeneration"] = 2, observed
+    assert fates(POOL, SPARE, node("n", "g", 8), pod("p", on="n"), edited) == {"n": fate}
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind.planning], ids=lambda kind: kind.resource)
+def test_nothing_is_removed_while_a_kind_cannot_be_read(kind):
+    snapshot = snapshot_of(POOL, node("n", "g", 8))
+    snapshot.unknown[kind.struct] = "forbidden"
+    made = plan(snapshot, NOW_SECONDS)
+    # Groups that cannot be read have no nodes to remove, and say nothing of those that came from files.
+    assert [kept.cause for kept in made.kept] == ([] if kind.name == "NodeGroup" else ["unknown"])
+
+
+@pytest.mark.parametrize(
+    ("fields", "others", "fate"),
+    [
+        ({"tolerations": [{"operator": "Exists"}]}, [], "pod-would-return"),
+        ({"tolerations": [{"operator": "Exists", "effect": "NoSchedule"}]}, [], "pod-would-return"),
+        ({"tolerations": [{"key": "gpuscale.dev/draining", "operator": "Exists"}]}, [], "pod-would-return"),
+        ({"tolerations": [{"operator": "Exists", "effect": "NoExecute"}]}, [], "goes"),
+        ({"tolerations": [{"operator": "Exists"}]}, [node("n", "g", 8, ready=False)], "goes"),
+        ({"tolerations": [{"operator": "Exists"}], "owner": "DaemonSet"}, [], "goes"),
+        ({}, [obj("apps/v1", "ReplicaSet", "app", spec={"template": {"spec": {"nodeName": "n"}}})], "pod-would-return"),
+        ({}, [obj("apps/v1", "StatefulSet", "app", spec={"template": {"spec": {"nodeName": "n"}}})], "goes"),
+        (
+            {"owner": "StatefulSet"},
+            [obj("apps/v1", "StatefulSet", "app", spec={"template": {"spec": {"nodeName": "n"}}})],
+            "pod-would-return",
+        ),
+    ],
+)
+def test_a_node_is_kept_if_its_pod_would_come_back(fields, others, fate):
+    assert fates(POOL, SPARE, node("n", "g", 8), pod("p", on="n", **fields), others) == {"n": fate}
+
+
+@pytest.mark.parametrize(("notes", "added", "fate"), [({}, 0, "needed"), ({"gpuscale.dev/deleting": "now"}, 1, "goes")])
+def test_a_pending_pod_gets_a_draining_node_unless_that_is_being_deleted(notes, added, fate):
+    draining = node("n", "g", 8, annotations=notes, taints=[{"key": "gpuscale.dev/draining", "effect": "NoSchedule"}])
+    objects = POOL, draining, pod("p", gpus=1)
+    assert (sum(up.add for up in plan_of(*objects).scale_up), fates(*objects)) == (added, {"n": fate})

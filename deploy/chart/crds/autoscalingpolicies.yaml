@@ -146,7 +146,8 @@ spec:
                     minimum: 0
                     maximum: 0
                   drainTimeout:
-                    description: 'A drain that takes longer is given up. Default: 15m.'
+                    description: 'A drain that takes longer, not counting the grace periods of evicted pods, is given up.
+                      Default: 15m.'
                     x-kubernetes-int-or-string: true
                     pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
                     minimum: 0

@@ -150,7 +150,7 @@ DESCRIPTIONS: dict[type, dict[str, str]] = {
         "delayAfterAdd": "The pause in removals from a group after it has grown.",
         "delayAfterFailure": "The pause before a failed removal is tried again.",
         "delayAfterTaint": "The pause between tainting a node and evicting its pods.",
-        "drainTimeout": "A drain that takes longer is given up.",
+        "drainTimeout": "A drain that takes longer, not counting the grace periods of evicted pods, is given up.",
         "maxParallelDrains": "The most nodes that are drained at once. A multi-host unit counts as one.",
         "maxUnreadyShare": "Removals stop while more than this share of nodes, from 0 to 1, is unready.",
         "toleratedUnreadyNodes": "This many unready nodes never stop removals.",

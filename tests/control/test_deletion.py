@@ -1,9 +1,12 @@
 """What stands between a plan and the end of a machine."""
 
 import math
+from dataclasses import replace
 
 import pytest
 
+from gpuscale.control.deletion import KeepError
+from gpuscale.model.errors import ClusterError
 from tests.control.scenes import draining, idle_node, kept, once, running, said, until_tainted
 from tests.faults.objects import DELETING, DRAINING, GROUP
 
@@ -251,3 +254,57 @@ def test_a_unit_goes_whole_though_a_deletion_fails(world):
     once(world, "call", "delete fake://a-1", lambda _: "fails")
     world.run(30)
     assert (pool.target, said(world, "drain-abandoned")) == (0, [])
+
+
+def test_a_machine_is_kept_while_a_node_of_its_group_has_an_id_that_the_provider_does_not_know(world, busy):
+    node = world.cluster.nodes["a-0"]
+    world.cluster.change(node, machine=replace(node.machine, name="spelt-otherwise"))
+    world.run(400)
+    assert said(world, "notice", "node a-0 has no providerID that its provider knows")
+    assert busy.target == 2
+
+
+def test_the_taint_stays_for_two_minutes_after_a_slow_call_has_ended(world):
+    pool, node = idle_node(world)
+    world.plugins.add(pool)
+
+    def hang(replica):
+        world.edit(world.policy, paused=True)
+        replica.sleep(200)
+        return "fails"
+
+    once(world, "call", "delete", hang)
+    world.run(300)
+    assert node.has_taint(DRAINING)
+    world.run(60)
+    assert not node.has_taint(DRAINING)
+
+
+def test_a_clock_that_is_ahead_does_not_age_a_new_node(world):
+    world.clock_error = 1200
+    pool = world.add_pool("a", driver_time=100)
+    job = world.add_app("job", kind="Job")
+    world.start_replica()
+    world.run(130)
+    assert (pool.made, len(running(world, job)), said(world, "scale-up-failed")) == (1, 1, [])
+
+
+def test_no_deadline_passes_on_a_stale_view(world):
+    world.add_pool("a")
+    world.add_app("job", kind="Job")
+    world.start_replica()
+    world.run(5)
+    world.set_watch("nodes", "broken")
+    world.run(400)
+    assert said(world, "scale-up-failed") == []
+
+
+@pytest.mark.parametrize(("rival", "machine", "refusal"), [("a policy", "a-0", ClusterError), ("", "b-0", KeepError)])
+def test_the_gate_does_not_rely_on_its_callers(world, lost, rival, machine, refusal):
+    lost.rival = rival
+    replica = world.start_replica()
+    world.run(5)
+    autoscaler = replica.term.autoscaler
+    with pytest.raises(refusal):
+        autoscaler.gate.delete_unregistered(f"fake://{machine}", autoscaler.groups["a"], world.last_step.survey, 0)
+    assert lost.target == 1

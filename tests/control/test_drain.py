@@ -291,3 +291,53 @@ def test_a_provider_that_fails_now_and_then_does_not_keep_idle_nodes(world):
         world.run_until(lambda: kept(world) in ({}, {"a-0": "scale-down-disabled"}))
         world.unreachable.clear()
     assert pool.target == 0
+
+
+def test_a_drain_does_not_even_read_on_a_stale_view(world):
+    thin_service(world)
+    world.set_watch("poddisruptionbudgets", "broken")
+    reads = []
+    world.traps.append(lambda _, sort, what: reads.append(what) if "/pods" in what else None)
+    world.run(60)
+    assert reads == []
+
+
+def test_nothing_is_evicted_while_the_provider_could_not_delete(make_world):
+    world = make_world({"delayAfterTaint": "40s"})
+    web, _ = thin_service(world)
+    world.unreachable.add(world.pools["a"])
+    world.run(100)
+    assert (web.evictions, len(draining(world))) == (0, 1)
+
+
+def test_pods_get_a_draining_node_while_its_provider_is_down(make_world):
+    world = make_world({"delayAfterTaint": "100s"})
+    pool, _ = idle_node(world)
+    world.unreachable.add(pool)
+    world.run(40)
+    job = world.add_app("job", kind="Job")
+    world.run(5)
+    assert len(running(world, job)) == 1
+
+
+def test_a_node_that_may_have_been_deleted_is_no_room_for_pods(world):
+    pool, node = idle_node(world)
+    world.run(1)
+    world.lag["nodes"] = 100
+    once(world, "call", "delete", lambda _: world.unreachable.add(pool) or "reply-lost")
+    other = world.add_pool("b")
+    world.run(6)
+    world.add_app("job", kind="Job")
+    world.run(5)
+    assert (other.made, node.has_taint(DRAINING), said(world, "drain-abandoned")) == (1, True, [])
+
+
+def test_a_taint_that_must_stay_counts_toward_max_parallel_drains(make_world):
+    world = make_world({"maxParallelDrains": 1})
+    world.add_pool("a", 1, price=9)
+    world.add_pool("b", 1)
+    until_tainted(world)
+    once(world, "call", "delete", lambda _: world.edit(world.cluster.groups["a"], paused=True) or "fails")
+    world.run(100)
+    assert [node.name for node in draining(world)] == ["a-0"]
+    assert len(said(world, "drain")) == 1

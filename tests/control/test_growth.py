@@ -174,3 +174,12 @@ def test_a_nomination_that_fails_does_not_keep_the_hold(world):
     world.start_replica()
     world.run(35)
     assert len(running(world, job)) == 1
+
+
+def test_a_dry_run_group_is_not_counted_on_to_shrink(world):
+    world.add_pool("a", 1, price=9, rival="a scaling policy resizes it")
+    ours = world.add_pool("b", 1)
+    world.add_app("web", 2)
+    world.start_replica()
+    world.run(200)
+    assert ours.target == 0

@@ -64,10 +64,10 @@ class Autoscaler:
         self._dry_run = dry_run
         self._threads = threads or Threads()
         self._find_rival = find_rival
-        self._gate = DeletionGate(snapshot, actions, self._dry_run_reason)
-        self.removals = Removals(snapshot, actions, self._gate, record, self._acts_on)
+        self.gate = DeletionGate(snapshot, actions, self._dry_run_reason)
+        self.removals = Removals(snapshot, actions, self.gate, record, self._acts_on)
         self._batcher = Batcher(snapshot)
-        self._deadlines = Deadlines(self._gate, record)
+        self._deadlines = Deadlines(self.gate, record)
         self._growth = Growth(snapshot, self._threads, save_status, record)
         self._holds = Holds(snapshot, actions)
         self._purchases = Purchases(self.planner.cluster, record)
@@ -137,7 +137,7 @@ class Autoscaler:
             self.removals.deleted,
             {request.node for _, each in groups for request in each.requests.at(Stage.SURPLUS)},
             self._batcher.waiting,
-            self._gate.attempts.keys(),
+            self.gate.attempts.keys(),
             self._appeared,
             {name: managed.rival for name, managed in groups if managed.rival and not self._dry_run},
         )

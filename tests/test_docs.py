@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from gpuscale.cli.main import gpuscale as root_command
-from gpuscale.control.metrics import Metrics
+from gpuscale.control.live.metrics import Metrics
 from gpuscale.model import config
 
 ROOT = Path(__file__).parents[1]

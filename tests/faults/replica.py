@@ -9,9 +9,9 @@ from urllib.parse import parse_qsl
 import msgspec
 import urllib3
 
-from gpuscale.control.clock import SteadyClock
-from gpuscale.control.leadership import Leadership
-from gpuscale.control.term import Term
+from gpuscale.control.live.clock import SteadyClock
+from gpuscale.control.live.leader_election import Leadership
+from gpuscale.control.live.term import Term
 from gpuscale.control.threads import Threads
 from gpuscale.kube.client import Client
 from gpuscale.model.errors import ClusterError

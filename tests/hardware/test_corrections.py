@@ -1,8 +1,8 @@
 import pytest
 
+from gpuscale.clusterstate.memory import State
 from gpuscale.hardware.corrections import corrected, find_correction
 from gpuscale.planning.planner import Planner
-from gpuscale.planning.state import State
 from tests.builders import (
     GPU,
     GPU_TAINT,

@@ -1,11 +1,11 @@
 import pytest
 
+from gpuscale.clusterstate.memory import State
 from gpuscale.hardware.catalog import _data, find_instance_type, find_model
 from gpuscale.hardware.templates import build_template
 from gpuscale.model.config import NodeGroup, NodeTemplate
 from gpuscale.model.quantity import Quantity
 from gpuscale.planning.planner import Planner
-from gpuscale.planning.state import State
 from tests.builders import GPU, GPU_TAINT, JUST_NOW, NOW_SECONDS, NVIDIA, gpu, group, node, resource_slice, snapshot_of
 
 

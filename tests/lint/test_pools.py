@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from gpuscale.model.reports import GKE_DRA_LABEL
+from gpuscale.model.gke import GKE_DRA_LABEL
 from tests.builders import (
     GPU,
     GPU_TAINT,

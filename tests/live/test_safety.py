@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from gpuscale.control.api_actions import ApiActions
+from gpuscale.control.live.api_actions import ApiActions
 from gpuscale.model.errors import ClusterError
 from tests.bed.control_plane import eventually, free_port
 from tests.bed.crds import install_crds

@@ -5,12 +5,12 @@ from collections import Counter
 
 import pytest
 
+from gpuscale.clusterstate.memory import GroupState, State
 from gpuscale.model.codec import to_json
 from gpuscale.model.machines import GroupReport
 from gpuscale.model.pods import Pod
 from gpuscale.planning.planner import Planner, plan
-from gpuscale.planning.state import GroupState, State
-from gpuscale.scheduling.allocator import Grant
+from gpuscale.scheduling.dra.allocator import Grant
 from tests.builders import (
     GPU,
     NOW_SECONDS,

@@ -1,7 +1,7 @@
 import pytest
 
 from gpuscale.model.pods import Pod
-from gpuscale.scheduling.footprint import footprint_of
+from gpuscale.scheduling.requests import footprint_of
 from tests.builders import GPU_TAINT, HOSTNAME, TOLERATE_GPU, ZONE, node, obj, pod, snapshot_of
 from tests.scheduling.verdicts import causes
 

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from gpuscale.simulation.lull import Lull
+from gpuscale.simulation.idle_steps import Lull
 from tests.builders import HOSTNAME, NVIDIA_CLASSES, ZONE, budget, claim_template, daemon_set, node, policy, request
 from tests.simulation.scenes import gang, job, pool, run
 

@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from gpuscale.model.errors import InputError
-from gpuscale.sources.careful_yaml import load_carefully
+from gpuscale.sources.yaml_fallback import load_carefully
 from tests.builders import NOW, daemon_set, deployment, obj
 from tests.sources.cluster import OBJECTS, as_json, as_yaml, listing
 from tests.sources.test_bad_input import assert_refused

@@ -8,14 +8,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpuscale.clusterstate.memory import State
+from gpuscale.clusterstate.nodes import Phase
+from gpuscale.model.json_repair import flatten, mend
 from gpuscale.model.kinds import ALL_KINDS, KIND_OF, find_kind
-from gpuscale.model.mending import flatten, mend
 from gpuscale.model.nodes import Node
 from gpuscale.model.pods import Pod
 from gpuscale.model.snapshot import Snapshot
-from gpuscale.planning.lifecycle import Phase
 from gpuscale.planning.planner import Planner, plan
-from gpuscale.planning.state import State
 from gpuscale.sources.live import Unusable, decode_live, store
 from gpuscale.sources.snapshot_file import to_document
 from tests.builders import (

@@ -16,14 +16,14 @@ from msgspec.structs import replace
 from gpuscale.benchmark.loads import LOADS, Maker
 from gpuscale.control.actions import Actions
 from gpuscale.control.autoscaler import Autoscaler
-from gpuscale.control.memory import collect_as_a_daemon
+from gpuscale.control.live.gc_tuning import collect_as_a_daemon
 from gpuscale.model.codec import to_json
 from gpuscale.model.errors import InputError
+from gpuscale.model.meta import Entry
 from gpuscale.model.nodes import Node
 from gpuscale.model.pods import Pod
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.planning.planner import plan
-from gpuscale.planning.result import Entry
 from gpuscale.sources.dumps import read_dumps
 
 _NOW, _NOW_SECONDS = "2026-01-01T01:00:00Z", 1767229200.0

@@ -19,8 +19,8 @@ from gpuscale.model.wording import listed
 from gpuscale.sources.dumps import Tap, read_dumps
 
 if TYPE_CHECKING:
+    from gpuscale.clusterstate.validation import Fault
     from gpuscale.kube.client import Client
-    from gpuscale.planning.validation import Fault
 
 
 @dataclass

@@ -6,10 +6,10 @@ from gpuscale.cli.output import warn
 from gpuscale.lint.findings import Manifest, mapping
 from gpuscale.model.errors import InputError
 from gpuscale.model.kinds import find_kind
-from gpuscale.sources.careful_yaml import load_carefully
 from gpuscale.sources.documents import Document, NotObjectsError, documents_in, split
 from gpuscale.sources.files import File, files_at
 from gpuscale.sources.text import clean
+from gpuscale.sources.yaml_fallback import load_carefully
 
 
 def read_manifests(paths: Sequence[str], namespace: str) -> list[Manifest]:

@@ -8,7 +8,7 @@ from gpuscale.cli.output import emit, price, warn
 from gpuscale.model.wording import counted, listed
 
 if TYPE_CHECKING:
-    from gpuscale.planning.result import Plan
+    from gpuscale.planning.plan import Plan
 
 T = TypeVar("T")
 _SHOWN = 12
@@ -25,11 +25,11 @@ def command(output: str, **flags: Any) -> None:
     say.
     """
     from gpuscale.cli.inputs import Inputs, refuse_faults
+    from gpuscale.clusterstate.memory import State
+    from gpuscale.diagnosis.missing_kinds import absences
     from gpuscale.model.nodes import Node
     from gpuscale.model.pods import Pod
-    from gpuscale.planning.absences import absences
     from gpuscale.planning.planner import Planner
-    from gpuscale.planning.state import State
 
     inputs = Inputs(**flags)
     snapshot = inputs.read(needs=(Node, Pod))

@@ -49,14 +49,14 @@ def command(
     from gpuscale.cli.inputs import Inputs, refuse_faults
     from gpuscale.cli.logs import start_logging
     from gpuscale.cli.output import warn
-    from gpuscale.control.endpoints import serve
-    from gpuscale.control.memory import collect_as_a_daemon
-    from gpuscale.control.runner import Runner, Settings
+    from gpuscale.clusterstate.validation import configuration_faults
+    from gpuscale.control.live.endpoints import serve
+    from gpuscale.control.live.gc_tuning import collect_as_a_daemon
+    from gpuscale.control.live.runner import Runner, Settings
     from gpuscale.kube.client import Client
     from gpuscale.kube.credentials import Credentials
     from gpuscale.model.config import NodeGroup
     from gpuscale.model.snapshot import Snapshot
-    from gpuscale.planning.validation import configuration_faults
     from gpuscale.providers.registry import Connections
     from gpuscale.sources.overlay import configuration_in, lay_over, read_overlay
 

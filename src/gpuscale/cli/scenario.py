@@ -5,6 +5,7 @@ from pathlib import PurePath
 
 from gpuscale.cli.inputs import Inputs, refuse_faults, refuse_stdin_twice
 from gpuscale.cli.output import warn
+from gpuscale.clusterstate.memory import State
 from gpuscale.model.config import NodeGroup
 from gpuscale.model.errors import InputError
 from gpuscale.model.kinds import CONFIGURATION, KIND_OF
@@ -13,12 +14,11 @@ from gpuscale.model.pods import Pod
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.model.wording import listed
 from gpuscale.planning.planner import Planner
-from gpuscale.planning.state import State
 from gpuscale.simulation.comparison import Scenario
-from gpuscale.simulation.job_table import read_jobs
-from gpuscale.simulation.jobs import Job, stock_outs, take_jobs, timed_workloads
 from gpuscale.simulation.simulator import START
 from gpuscale.simulation.variations import Variation, vary
+from gpuscale.simulation.workload.csv_jobs import read_jobs
+from gpuscale.simulation.workload.jobs import Job, stock_outs, take_jobs, timed_workloads
 from gpuscale.sources.dumps import kind_of, read_dumps
 from gpuscale.sources.files import files_at
 from gpuscale.sources.overlay import lay_over, read_overlay, recall_statuses

@@ -67,7 +67,7 @@ def command(
     seconds = _seconds(until) if until else None
     if report:
         try:
-            from gpuscale.simulation.report import render
+            from gpuscale.simulation.report.html import render
         except ModuleNotFoundError as error:
             raise InputError(f"--report needs {error.name}: pip install 'gpuscale[report]'") from None
     scenario = read_scenario(Inputs(**flags), jobs, policies, vary)
@@ -82,7 +82,7 @@ def command(
 
 
 def _seconds(text: str) -> float:
-    from gpuscale.simulation.jobs import span_of
+    from gpuscale.simulation.workload.jobs import span_of
 
     try:
         seconds = span_of(text)

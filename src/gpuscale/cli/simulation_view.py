@@ -10,8 +10,8 @@ from gpuscale.cli.screen import Cell, Screen, styled
 from gpuscale.control.actions import Deed
 from gpuscale.model.duration import show_duration
 from gpuscale.model.wording import counted, listed
-from gpuscale.simulation import wording
 from gpuscale.simulation.comparison import OnProgress
+from gpuscale.simulation.report import wording
 from gpuscale.simulation.results import Comparison, Outcome, Result
 
 _TIMELINE = 24

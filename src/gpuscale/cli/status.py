@@ -31,9 +31,9 @@ def command(output: str, watch: bool, **flags: Any) -> None:
     -l selects nodes. USED and FREE count what is advertised, so each time-sliced replica and MIG instance counts.
     """
     from gpuscale.cli.inputs import Inputs
+    from gpuscale.diagnosis.missing_kinds import absences
     from gpuscale.model.nodes import Node
     from gpuscale.model.pods import Pod
-    from gpuscale.planning.absences import absences
     from gpuscale.planning.planner import Planner
 
     inputs = Inputs(**flags)
@@ -51,8 +51,8 @@ def command(output: str, watch: bool, **flags: Any) -> None:
 
 def _status(planner: "Planner", inputs: "Inputs") -> "Status":
     from gpuscale.cli.inputs import refuse_faults
+    from gpuscale.clusterstate.memory import State
     from gpuscale.diagnosis.status import status_of
-    from gpuscale.planning.state import State
 
     now = inputs.moment(planner.snapshot)
     survey = planner.survey(State(), now)

@@ -29,11 +29,11 @@ def command(subject: tuple[str, ...], output: str, **flags: Any) -> None:
       gpuscale why -A
     """
     from gpuscale.cli.inputs import Inputs, refuse_faults
-    from gpuscale.diagnosis.diagnostician import Diagnostician
+    from gpuscale.diagnosis.explainer import Diagnostician
+    from gpuscale.diagnosis.missing_kinds import absences
     from gpuscale.diagnosis.subjects import Inquiry
     from gpuscale.model.kinds import ALL_KINDS
     from gpuscale.model.nodes import Node
-    from gpuscale.planning.absences import absences
 
     if len(subject) > 2:
         raise InputError("why takes one pod, or one KIND/NAME")
@@ -62,7 +62,7 @@ def command(subject: tuple[str, ...], output: str, **flags: Any) -> None:
 def show(answers: "Answers") -> None:
     from gpuscale.cli.screen import Screen
     from gpuscale.diagnosis.answers import sentence
-    from gpuscale.diagnosis.diagnostician import NO_GROUPS
+    from gpuscale.diagnosis.explainer import NO_GROUPS
 
     screen = Screen()
     folds: dict[object, list[PodAnswer]] = {}

@@ -5,30 +5,30 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from gpuscale.clusterstate.memory import State
+from gpuscale.clusterstate.nodes import Phase
+from gpuscale.clusterstate.state import GroupView, Survey
 from gpuscale.control.actions import Actions, Deed, Record
 from gpuscale.control.backoff import ends_of_waits
 from gpuscale.control.batching import Batcher
-from gpuscale.control.deadlines import Deadlines
-from gpuscale.control.deletion import DeletionGate
-from gpuscale.control.drain_backoff import forget_drains
 from gpuscale.control.groups import MakeProvider, ManagedGroup, refresh
-from gpuscale.control.growth import Growth, SaveStatus
-from gpuscale.control.holds import Holds
-from gpuscale.control.purchases import Purchases
-from gpuscale.control.removals import Removals
 from gpuscale.control.requests import NodeRequests, Stage
-from gpuscale.control.template_check import check_template
+from gpuscale.control.scale_down.actuator import Removals
+from gpuscale.control.scale_down.deletion import DeletionGate
+from gpuscale.control.scale_down.drain_backoff import forget_drains
+from gpuscale.control.scale_up.actuator import Growth, SaveStatus
+from gpuscale.control.scale_up.deadlines import Deadlines
+from gpuscale.control.scale_up.futile_purchases import Purchases
+from gpuscale.control.scale_up.holds import Holds
+from gpuscale.control.scale_up.template_check import check_template
+from gpuscale.control.scale_up.unscheduled import UnscheduledPods
 from gpuscale.control.threads import Threads
-from gpuscale.control.unscheduled import UnscheduledPods
 from gpuscale.model.config import NodeGroup
 from gpuscale.model.errors import ClusterError
 from gpuscale.model.nodes import DEVICES_SEEN, Node
 from gpuscale.model.snapshot import Snapshot
-from gpuscale.planning.lifecycle import Phase
+from gpuscale.planning.plan import Decision, Removal
 from gpuscale.planning.planner import Planner
-from gpuscale.planning.result import Decision, Removal
-from gpuscale.planning.state import State
-from gpuscale.planning.survey import GroupView, Survey
 
 _ANNOTATIONS_PER_STEP = 50
 _RETRY = 2.0

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
+from gpuscale.clusterstate.retries import is_waiting
 from gpuscale.control.actions import Deed, Record
 from gpuscale.control.groups import ManagedGroup
 from gpuscale.model.config import Backoff, PolicySpec, Retry, RetryReason
 from gpuscale.model.duration import show_duration
 from gpuscale.model.meta import epoch, moment
-from gpuscale.planning.retries import is_waiting
 
 _BRIEF = 15.0
 _FORGIVEN_AFTER = 3 * 3600.0

@@ -6,7 +6,7 @@ from gpuscale.model.config import Batching
 from gpuscale.model.meta import find_condition
 from gpuscale.model.pods import Pod
 from gpuscale.model.snapshot import Snapshot
-from gpuscale.planning.gangs import held_back
+from gpuscale.scheduling.gangs import held_back
 
 _SCHEDULER_PATIENCE = 30.0
 

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace as changed
 
+from gpuscale.clusterstate.memory import GroupState
 from gpuscale.control.actions import Deed, Record
 from gpuscale.control.fencing import Fence
 from gpuscale.control.requests import NodeRequests
@@ -16,7 +17,6 @@ from gpuscale.model.config import NodeGroup, NodeGroupStatus, NodeTemplate
 from gpuscale.model.duration import show_duration
 from gpuscale.model.errors import ClusterError
 from gpuscale.model.machines import GroupReport
-from gpuscale.planning.state import GroupState
 from gpuscale.providers.interface import Provider, ProviderError
 
 T = TypeVar("T")

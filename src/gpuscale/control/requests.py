@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
+from gpuscale.clusterstate.memory import Promise
+from gpuscale.clusterstate.nodes import NodeFacts, Phase
+from gpuscale.clusterstate.state import GroupView
 from gpuscale.model.nodes import Node
 from gpuscale.model.snapshot import Snapshot
-from gpuscale.planning.lifecycle import NodeFacts, Phase
-from gpuscale.planning.state import Promise
-from gpuscale.planning.survey import GroupView
 
 
 class Stage(Enum):

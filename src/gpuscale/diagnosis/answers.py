@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpuscale.planning.result import Entry, Obstacle
+from gpuscale.clusterstate.availability import Obstacle
+from gpuscale.model.meta import Entry
 
 
 class Finding(NamedTuple):

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from gpuscale.clusterstate.nodes import NodeFacts
+from gpuscale.clusterstate.state import Survey
+from gpuscale.model.events import Event
 from gpuscale.model.meta import Object
 from gpuscale.model.pods import Pod
-from gpuscale.model.reports import Event
 from gpuscale.model.snapshot import Snapshot
-from gpuscale.planning.lifecycle import NodeFacts
-from gpuscale.planning.survey import Survey
 from gpuscale.scheduling.cluster import Cluster
 
 

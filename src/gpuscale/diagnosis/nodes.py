@@ -1,17 +1,17 @@
 """Why a node is still here, and when it will go."""
 
+from gpuscale.clusterstate.nodes import NodeFacts
 from gpuscale.diagnosis.answers import NodeAnswer, sentence
 from gpuscale.diagnosis.causes import KEPT, NODE
 from gpuscale.diagnosis.context import Context
-from gpuscale.diagnosis.driver_chain import first_break
+from gpuscale.diagnosis.devices.driver_chain import first_break
 from gpuscale.diagnosis.snippets import kubectl_on, with_paste
 from gpuscale.model.duration import show_duration
 from gpuscale.model.meta import epoch, rfc3339
-from gpuscale.planning.eligibility import describe_utilization
-from gpuscale.planning.lifecycle import NodeFacts
-from gpuscale.planning.protections import SAFE_TO_EVICT, protection_of
-from gpuscale.planning.result import Kept, Removal
-from gpuscale.planning.timers import removal_time
+from gpuscale.planning.plan import Kept, Removal
+from gpuscale.planning.scale_down.blocking_pods import SAFE_TO_EVICT, protection_of
+from gpuscale.planning.scale_down.eligibility import describe_utilization
+from gpuscale.planning.scale_down.timers import removal_time
 
 
 def explain_node(facts: NodeFacts, verdict: Kept | Removal | None, context: Context) -> NodeAnswer:

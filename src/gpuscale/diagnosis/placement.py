@@ -1,21 +1,21 @@
 """The one thing to fix first, for a pod that fits no node."""
 
-from gpuscale.diagnosis import supply
 from gpuscale.diagnosis.answers import Finding
-from gpuscale.diagnosis.blockages import is_about_devices, removable_cause
 from gpuscale.diagnosis.context import Context
+from gpuscale.diagnosis.devices import supply
+from gpuscale.diagnosis.devices.unusable import is_about_devices, removable_cause
+from gpuscale.diagnosis.node_verdicts import Standing, in_words, requests_on
 from gpuscale.diagnosis.rollouts import rollout_deadlock
 from gpuscale.diagnosis.shortage import in_use
 from gpuscale.diagnosis.snippets import kubectl, tolerations_for, with_paste, yaml_text
-from gpuscale.diagnosis.standing import Standing, in_words, requests_on
-from gpuscale.hardware.learning import is_passing
+from gpuscale.hardware.taints import is_passing
 from gpuscale.model.pods import Pod
 from gpuscale.model.quantity import scheduler_units, show_amount
 from gpuscale.model.wording import listed, nearest
-from gpuscale.scheduling.allocator import allocate
-from gpuscale.scheduling.host import Host
-from gpuscale.scheduling.pod_kinds import PodKind
-from gpuscale.scheduling.pools import Pool
+from gpuscale.scheduling.dra.allocator import allocate
+from gpuscale.scheduling.dra.pools import Pool
+from gpuscale.scheduling.node_info import Host
+from gpuscale.scheduling.pod_classes import PodKind
 from gpuscale.scheduling.refusal import CLAIMS, INSUFFICIENT, UNKNOWN, Refusal
 
 _STAGES = ("node-selector", "cordoned", "untolerated-taint", "volume-zone", "host-port", INSUFFICIENT)

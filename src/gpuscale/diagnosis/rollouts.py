@@ -2,13 +2,13 @@
 
 from gpuscale.diagnosis.answers import Finding
 from gpuscale.diagnosis.context import Context
+from gpuscale.diagnosis.node_verdicts import Standing
 from gpuscale.diagnosis.snippets import kubectl_on, with_paste
-from gpuscale.diagnosis.standing import Standing
 from gpuscale.model.pods import Pod
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.model.wording import listed
 from gpuscale.model.workloads import Deployment, ReplicaSet
-from gpuscale.scheduling.pod_kinds import PodKind
+from gpuscale.scheduling.pod_classes import PodKind
 from gpuscale.scheduling.refusal import Refusal
 
 _NO_SURGE = '{"spec":{"strategy":{"rollingUpdate":{"maxSurge":0,"maxUnavailable":1}}}}'

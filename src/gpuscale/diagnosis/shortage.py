@@ -3,19 +3,19 @@
 from collections.abc import Iterator
 
 from gpuscale.diagnosis.answers import Finding
-from gpuscale.diagnosis.blockages import allocates, free_places
 from gpuscale.diagnosis.context import Context
-from gpuscale.diagnosis.standing import Standing, requests_on
+from gpuscale.diagnosis.devices.unusable import allocates, free_places
+from gpuscale.diagnosis.node_verdicts import Standing, requests_on
 from gpuscale.hardware.full_devices import counter_families
 from gpuscale.model.quantity import show_nano
 from gpuscale.model.wording import counted, listed
-from gpuscale.scheduling.claims import Need, ResolvedClaim
-from gpuscale.scheduling.footprint import footprint_of
-from gpuscale.scheduling.host import Host
-from gpuscale.scheduling.layout import consumption, places
-from gpuscale.scheduling.pod_kinds import PodKind
-from gpuscale.scheduling.pools import View
+from gpuscale.scheduling.dra.claims import Need, ResolvedClaim
+from gpuscale.scheduling.dra.layout import consumption, places
+from gpuscale.scheduling.dra.pools import View
+from gpuscale.scheduling.node_info import Host
+from gpuscale.scheduling.pod_classes import PodKind
 from gpuscale.scheduling.refusal import INSUFFICIENT, Refusal
+from gpuscale.scheduling.requests import footprint_of
 
 
 def in_use(kind: PodKind, refusal: Refusal, nearby: list[Standing], context: Context) -> Finding:

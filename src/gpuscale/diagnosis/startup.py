@@ -2,16 +2,16 @@
 
 import re
 
+from gpuscale.clusterstate.nodes import NodeFacts
 from gpuscale.diagnosis.answers import Finding
 from gpuscale.diagnosis.context import Context
-from gpuscale.diagnosis.driver_chain import NO_RUNTIME, describe, image_of, plugin_pod, read_log, setup_failure
+from gpuscale.diagnosis.devices.driver_chain import NO_RUNTIME, describe, image_of, plugin_pod, read_log, setup_failure
 from gpuscale.diagnosis.snippets import kubectl, kubectl_on, with_paste
 from gpuscale.hardware.accelerators import is_accelerator
 from gpuscale.model.meta import find_condition
 from gpuscale.model.pods import ContainerStatus, Pod
 from gpuscale.model.wording import counted
-from gpuscale.planning.lifecycle import NodeFacts
-from gpuscale.scheduling.footprint import footprint_of
+from gpuscale.scheduling.requests import footprint_of
 
 _REJECTED = re.compile(r"UnexpectedAdmissionError|TopologyAffinityError|SMTAlignmentError|OutOf.+|Node(Affinity|Ports)")
 

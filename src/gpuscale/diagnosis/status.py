@@ -2,17 +2,16 @@
 
 import msgspec
 
+from gpuscale.clusterstate.availability import closed
+from gpuscale.clusterstate.nodes import NodeFacts
+from gpuscale.clusterstate.state import GroupView, Survey
 from gpuscale.hardware.accelerators import is_accelerator
 from gpuscale.hardware.inventory import PoolUse
 from gpuscale.model.dra import ResourceClaim
-from gpuscale.model.meta import LabelSelector, epoch, rfc3339
-from gpuscale.planning.eligibility import claims_behind
-from gpuscale.planning.lifecycle import NodeFacts
-from gpuscale.planning.offers import closed
-from gpuscale.planning.result import Entry
-from gpuscale.planning.survey import GroupView, Survey
+from gpuscale.model.meta import Entry, LabelSelector, epoch, rfc3339
+from gpuscale.planning.scale_down.eligibility import claims_behind
 from gpuscale.scheduling.cluster import Cluster
-from gpuscale.scheduling.footprint import footprint_of
+from gpuscale.scheduling.requests import footprint_of
 
 
 class PoolStatus(Entry):

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from gpuscale.diagnosis.answers import Answers
-from gpuscale.diagnosis.diagnostician import Diagnostician
+from gpuscale.diagnosis.explainer import Diagnostician
 from gpuscale.diagnosis.rollouts import deployment_of
 from gpuscale.model.errors import InputError
 from gpuscale.model.meta import LabelSelector, Object

@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from gpuscale.clusterstate.validation import configuration_faults
 from gpuscale.discovery.cluster_autoscaler import ClusterAutoscaler
 from gpuscale.discovery.pools import Pool
 from gpuscale.discovery.selectors import selectors_for
@@ -21,7 +22,6 @@ from gpuscale.model.meta import ObjectMeta
 from gpuscale.model.nodes import Node
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.model.wording import listed
-from gpuscale.planning.validation import configuration_faults
 from gpuscale.scheduling.cluster import Cluster
 
 Note = Callable[[str], None]

@@ -7,6 +7,7 @@ from typing import Any
 
 import re2
 
+from gpuscale.clusterstate.validation import configuration_faults
 from gpuscale.discovery.cluster_autoscaler import PRIORITIES, ClusterAutoscaler
 from gpuscale.discovery.pools import Pool
 from gpuscale.hardware.accelerators import NVIDIA_DRIVER
@@ -16,7 +17,6 @@ from gpuscale.model.config import AutoscalingPolicy
 from gpuscale.model.errors import InputError
 from gpuscale.model.patterns import compile_pattern
 from gpuscale.model.snapshot import Snapshot
-from gpuscale.planning.validation import configuration_faults
 from gpuscale.sources.yaml_reader import load_yaml
 
 Note = Callable[[str], None]

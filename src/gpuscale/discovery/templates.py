@@ -5,15 +5,16 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
+from gpuscale.clusterstate.nodes import NodeFacts
 from gpuscale.discovery.pools import Pool
 from gpuscale.hardware.inventory import Stocktaker
-from gpuscale.hardware.learning import is_startup_taint, learn
+from gpuscale.hardware.learning import learn
+from gpuscale.hardware.taints import is_startup_taint
 from gpuscale.hardware.templates import build_template
 from gpuscale.model.config import NodeGroup, NodeGroupSpec, NodeTemplate, PolicySpec
 from gpuscale.model.nodes import HOSTNAME, INSTANCE_TYPE
-from gpuscale.planning.lifecycle import NodeFacts
 from gpuscale.scheduling.cluster import Cluster
-from gpuscale.scheduling.host import Host
+from gpuscale.scheduling.node_info import Host
 
 _PASSING = re.compile(
     r"nvidia\.com/(cuda\.|gfd\.|gpu-driver-upgrade|gpu\.clique|mig\.config\.state).*"

@@ -10,7 +10,7 @@ from gpuscale.model.config import NodeTemplate, TemplateCorrection
 from gpuscale.model.dra import SliceContents
 from gpuscale.model.meta import Taint
 from gpuscale.model.wording import counted, listed
-from gpuscale.scheduling.host import Host
+from gpuscale.scheduling.node_info import Host
 
 
 def find_correction(

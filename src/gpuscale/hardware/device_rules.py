@@ -22,7 +22,7 @@ def rule_on(rules: Sequence[DeviceRule], driver: str, device: Device) -> Ruling:
     """For each field, the first matching rule that sets it wins. A selector that fails on a device does not match."""
     if not rules:
         return _SILENT
-    from gpuscale.scheduling.cel.program import Failure, compile_expression
+    from gpuscale.scheduling.dra.cel.program import Failure, compile_expression
 
     matching = [rule for rule in rules if compile_expression(rule.selector).test(driver, device) is True]
     expression = next((rule.physical_id for rule in matching if rule.physical_id), None)

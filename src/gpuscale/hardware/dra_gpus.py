@@ -7,7 +7,7 @@ from gpuscale.hardware.catalog import find_model
 from gpuscale.hardware.full_devices import FullDevice
 from gpuscale.hardware.gpu_sets import GpuSet
 from gpuscale.model.dra import Device
-from gpuscale.scheduling.pools import Pool
+from gpuscale.scheduling.dra.pools import Pool
 
 
 def dra_sets(pool: Pool, devices: Sequence[FullDevice], shares: Sequence[float]) -> list[GpuSet]:

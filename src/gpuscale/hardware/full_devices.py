@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gpuscale.hardware.device_rules import Ruling, rule_on
 from gpuscale.model.config import DeviceRule
 from gpuscale.model.dra import Device
-from gpuscale.scheduling.layout import Layout, Ledger, places
+from gpuscale.scheduling.dra.layout import Layout, Ledger, places
 
 # Static partitions name their parent; a GPU that is also offered for passthrough appears twice at one address.
 _IDENTITIES = ("parentUUID", "parentPciAddr", "resource.kubernetes.io/pciBusID", "uuid")

@@ -12,9 +12,9 @@ from gpuscale.hardware.full_devices import FullDevice, charges_of, full_devices
 from gpuscale.hardware.gpu_sets import GpuSet
 from gpuscale.hardware.plugin_gpus import plugin_sets, unadvertised_set
 from gpuscale.model.config import PolicySpec
-from gpuscale.scheduling.host import Host
-from gpuscale.scheduling.layout import Layout
-from gpuscale.scheduling.pools import Pool
+from gpuscale.scheduling.dra.layout import Layout
+from gpuscale.scheduling.dra.pools import Pool
+from gpuscale.scheduling.node_info import Host
 
 PLUGIN_POOL = "device-plugin"
 ANY_GPU = "GPUs"

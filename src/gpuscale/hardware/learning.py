@@ -5,49 +5,17 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
+from gpuscale.hardware.taints import is_passing
 from gpuscale.model.config import NodeTemplate
 from gpuscale.model.dra import Attribute, Device, SliceContents
-from gpuscale.model.meta import Taint
-from gpuscale.model.nodes import DRAIN_TAINT, HOLD_TAINT, INSTANCE_TYPE
-from gpuscale.scheduling.host import Host
+from gpuscale.model.nodes import INSTANCE_TYPE
+from gpuscale.scheduling.node_info import Host
 
-_STARTUP_TAINTS = (
-    HOLD_TAINT,
-    "startup-taint.cluster-autoscaler.kubernetes.io/",
-    "ignore-taint.cluster-autoscaler.kubernetes.io/",
-    "node.kubernetes.io/not-ready",
-    "node.kubernetes.io/network-unavailable",
-    "node.cloudprovider.kubernetes.io/uninitialized",
-    "node.cluster.x-k8s.io/uninitialized",
-    "node.cilium.io/agent-not-ready",
-    "ebs.csi.aws.com/agent-not-ready",
-    "efs.csi.aws.com/agent-not-ready",
-)
-_PASSING_TAINTS = (
-    DRAIN_TAINT,
-    "node.kubernetes.io/",
-    "node.cloudprovider.kubernetes.io/",
-    "status-taint.cluster-autoscaler.kubernetes.io/",
-    "cloud.google.com/impending-node-termination",
-    "karpenter.sh/disrupted",
-    "ToBeDeletedByClusterAutoscaler",
-    "DeletionCandidateOfClusterAutoscaler",
-    "NodeWithImpairedVolumes",
-)
 _OWN_LABELS = re.compile(
     r"kubernetes\.io/hostname|nvidia\.com/(gpu\.clique|gfd\.timestamp|gpu-driver-upgrade-state)"
     r"|resource\.nvidia\.com/computeDomain|.*/(instance-id|physical-host)"
 )
 _OWN_ATTRIBUTES = re.compile(r"(?i)(.*/)?(.*uuid|serial.*|mac|ipv[46])")
-
-
-def is_startup_taint(taint: Taint, declared: Sequence[str]) -> bool:
-    return taint.key.startswith(_STARTUP_TAINTS) or taint.key in declared
-
-
-def is_passing(taint: Taint, declared: Sequence[str] = ()) -> bool:
-    """Whether it tells of a node's state, and not of its purpose."""
-    return is_startup_taint(taint, declared) or taint.key.startswith(_PASSING_TAINTS)
 
 
 def is_identifier(attribute: str) -> bool:

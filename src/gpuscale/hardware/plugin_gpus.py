@@ -9,7 +9,7 @@ from gpuscale.hardware.catalog import find_instance_type, find_model
 from gpuscale.hardware.gpu_sets import GpuSet
 from gpuscale.model.meta import Labels
 from gpuscale.model.nodes import INSTANCE_TYPE
-from gpuscale.scheduling.host import Host
+from gpuscale.scheduling.node_info import Host
 
 _GKE = "cloud.google.com/gke-"
 _MODEL_LABELS = (

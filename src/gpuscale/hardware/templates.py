@@ -15,9 +15,9 @@ from gpuscale.model.dra import Attribute, PoolReference, SliceContents, SliceSpe
 from gpuscale.model.meta import Condition, ObjectMeta, Taint
 from gpuscale.model.nodes import HOSTNAME, INSTANCE_TYPE, Node, NodeSpec, NodeStatus
 from gpuscale.model.quantity import Quantity
-from gpuscale.scheduling.host import Host
-from gpuscale.scheduling.layout import Layout
-from gpuscale.scheduling.pools import Pool
+from gpuscale.scheduling.dra.layout import Layout
+from gpuscale.scheduling.dra.pools import Pool
+from gpuscale.scheduling.node_info import Host
 
 DECLARED, LEARNED, PROVIDER, CATALOG = "declared", "learned", "provider", "catalog"
 _READY = (Condition("Ready", "True"),)

@@ -12,7 +12,7 @@ import urllib3
 from gpuscale.kube.credentials import Credentials
 from gpuscale.model.codec import Json
 from gpuscale.model.errors import ClusterError
-from gpuscale.model.mending import Data, decode_mended
+from gpuscale.model.json_repair import Data, decode_mended
 
 _PAGE = 500
 _ATTEMPTS = 4

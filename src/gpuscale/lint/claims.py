@@ -31,7 +31,7 @@ def claim_problems(manifest: Manifest, notes: list[str]) -> Iterator[Problem]:
             expression = mapping(selector, "cel").get("expression")
             if not isinstance(expression, str):
                 continue
-            from gpuscale.scheduling.cel.program import selector_problem
+            from gpuscale.scheduling.dra.cel.program import selector_problem
 
             failure = selector_problem(expression)
             if failure and failure.unknown:

@@ -14,11 +14,11 @@ from gpuscale.lint.pools import gke_problems, group_problems, modelplane_problem
 from gpuscale.model.codec import convert, decode
 from gpuscale.model.config import NodeGroup, StatusRecord
 from gpuscale.model.errors import InputError
+from gpuscale.model.gke import GkeNodePool
 from gpuscale.model.kinds import DRA_GROUP, find_kind
 from gpuscale.model.meta import Namespaced, Object
 from gpuscale.model.nodes import Node
 from gpuscale.model.pods import Pod, PodSpec
-from gpuscale.model.reports import GkeNodePool
 from gpuscale.model.snapshot import Snapshot
 
 

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from gpuscale.clusterstate.memory import State
+from gpuscale.clusterstate.state import GroupView
 from gpuscale.hardware.accelerators import NVIDIA_DRIVER, is_accelerator
-from gpuscale.hardware.learning import is_passing
 from gpuscale.hardware.prediction import UNKNOWABLE_LABELS
+from gpuscale.hardware.taints import is_passing
 from gpuscale.lint.findings import Problem
 from gpuscale.lint.pools import asks_provider
 from gpuscale.model.admission import admit
@@ -26,9 +28,7 @@ from gpuscale.model.quantity import show_amount
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.model.wording import listed
 from gpuscale.planning.planner import Planner
-from gpuscale.planning.state import State
-from gpuscale.planning.survey import GroupView
-from gpuscale.scheduling.pod_kinds import PodKind
+from gpuscale.scheduling.pod_classes import PodKind
 from gpuscale.scheduling.refusal import INSUFFICIENT, UNKNOWN, Refusal
 
 _ABSENT = ("device-class-missing", "claim-template-missing", "claim-missing")

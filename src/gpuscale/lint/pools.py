@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from gpuscale.clusterstate.state import GroupView, Survey
 from gpuscale.hardware.inventory import ANY_GPU
-from gpuscale.hardware.learning import is_passing
+from gpuscale.hardware.taints import is_passing
 from gpuscale.lint.findings import Manifest, Problem, entries, mapping
 from gpuscale.model.config import NodeGroup
+from gpuscale.model.gke import GKE_DRA_LABEL, GkeNodePool
 from gpuscale.model.meta import Taint
-from gpuscale.model.reports import GKE_DRA_LABEL, GkeNodePool
 from gpuscale.model.wording import counted, listed
-from gpuscale.planning.survey import GroupView, Survey
 
 _MODELPLANE = "modelplane.ai/"
 _POOL_LABELS = (

@@ -84,7 +84,7 @@ def convert(data: object, struct: type[T], *, strict: bool = False) -> T:
             return msgspec.convert(data, struct, dec_hook=_scalar)
         except msgspec.ValidationError:
             pass
-    from gpuscale.model.tidying import tidy
+    from gpuscale.model.coercion import tidy
 
     try:
         return msgspec.convert(tidy(data, struct, strict=strict), struct, dec_hook=_scalar)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from gpuscale.model import config, dra, policies, reports, storage, workloads
+from gpuscale.model import config, dra, events, gke, policies, storage, workloads
 from gpuscale.model.meta import Namespaced, Object
 from gpuscale.model.nodes import Node
 from gpuscale.model.pods import Pod
@@ -69,8 +69,8 @@ KINDS = (
     Kind(workloads.Job, "Job", "batch", "jobs", planning=False),
     Kind(workloads.QueuedWorkload, "Workload", "kueue.x-k8s.io", "workloads", ("v1beta2", "v1beta1"), planning=False),
     Kind(policies.ResourceQuota, "ResourceQuota", "", "resourcequotas", planning=False),
-    Kind(reports.Event, "Event", "", "events", planning=False),
-    Kind(reports.GkeNodePool, "NodePool", "container.googleapis.com", "", planning=False),
+    Kind(events.Event, "Event", "", "events", planning=False),
+    Kind(gke.GkeNodePool, "NodePool", "container.googleapis.com", "", planning=False),
 )
 
 ALL_KINDS = tuple(kind for kind in KINDS if kind.plural)

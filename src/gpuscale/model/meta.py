@@ -16,6 +16,10 @@ class Struct(msgspec.Struct, rename="camel", omit_defaults=True, frozen=True, gc
     pass
 
 
+class Entry(msgspec.Struct, rename="camel", gc=False):
+    """Part of a command's JSON output."""
+
+
 class OwnerReference(Struct, frozen=True):
     api_version: str = ""
     kind: str = ""

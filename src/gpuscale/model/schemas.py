@@ -21,7 +21,7 @@ def _rules(*rules: tuple[str, str]) -> Json:
     return {"x-kubernetes-validations": [{"rule": rule, "message": message} for rule, message in rules]}
 
 
-# What the types cannot say. planning/validation.py checks the same for files, and what needs several objects.
+# What the types cannot say. clusterstate/validation.py checks the same for files, and what needs several objects.
 _OF_STRUCT: dict[type, Json] = {
     config.NodeGroup: _rules(("size(self.metadata.name) <= 63", "the name must be at most 63 characters")),
     config.NodeGroupSpec: _rules(

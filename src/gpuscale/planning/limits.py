@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 
+from gpuscale.clusterstate.memory import GroupState, State
+from gpuscale.clusterstate.nodes import NodeFacts, Phase
+from gpuscale.clusterstate.state import GroupView, Survey
+from gpuscale.clusterstate.validation import named_bounds
 from gpuscale.hardware.full_devices import charges_of
 from gpuscale.hardware.inventory import Inventory
 from gpuscale.model.quantity import NANO, show_bytes
-from gpuscale.planning.lifecycle import NodeFacts, Phase
-from gpuscale.planning.state import GroupState, State
-from gpuscale.planning.survey import GroupView, Survey
-from gpuscale.planning.validation import named_bounds
 from gpuscale.scheduling.cluster import Cluster
 
 Charge = dict[str, int]

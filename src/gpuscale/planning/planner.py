@@ -2,16 +2,16 @@
 
 from collections.abc import Iterable
 
+from gpuscale.clusterstate.memory import State
+from gpuscale.clusterstate.nodes import Phase
+from gpuscale.clusterstate.state import Survey, Surveyor
 from gpuscale.model.config import StatusRecord
 from gpuscale.model.kinds import CONFIGURATION
 from gpuscale.model.snapshot import Snapshot
-from gpuscale.planning.lifecycle import Phase
 from gpuscale.planning.limits import Limits
-from gpuscale.planning.result import Decision, Kept, Plan
-from gpuscale.planning.scale_down import ScaleDownPlanner
-from gpuscale.planning.scale_up import ScaleUpPlanner
-from gpuscale.planning.state import State
-from gpuscale.planning.survey import Survey, Surveyor
+from gpuscale.planning.plan import Decision, Kept, Plan
+from gpuscale.planning.scale_down.planner import ScaleDownPlanner
+from gpuscale.planning.scale_up.planner import ScaleUpPlanner
 from gpuscale.scheduling.cluster import Cluster
 
 _IGNORED = (*CONFIGURATION, StatusRecord)

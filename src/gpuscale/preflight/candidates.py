@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from gpuscale.clusterstate.state import Survey
 from gpuscale.hardware.gpu_sets import GpuSet
 from gpuscale.model.nodes import Node, NodeInfo
 from gpuscale.model.quantity import NANO
 from gpuscale.model.wording import nearest
-from gpuscale.planning.survey import Survey
 from gpuscale.preflight.results import CheckError
 
 _RESOURCES = {"cpu": "cpu", "memory": "memory", "pod": "pods", "ephemeralStorage": "ephemeral-storage"}

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
+from gpuscale.clusterstate.memory import State
+from gpuscale.clusterstate.state import Survey
 from gpuscale.model.dra import ResourceClaim, ResourceSlice
 from gpuscale.model.nodes import Node
 from gpuscale.model.pods import Pod
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.model.wording import counted, listed
 from gpuscale.planning.planner import Planner
-from gpuscale.planning.state import State
-from gpuscale.planning.survey import Survey
 from gpuscale.preflight.candidates import Candidate, future_nodes, real_nodes
 from gpuscale.preflight.conditions import evaluate
 from gpuscale.preflight.filters import Sieve

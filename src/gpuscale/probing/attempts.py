@@ -5,8 +5,10 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from gpuscale.clusterstate.memory import State
+from gpuscale.clusterstate.nodes import NodeFacts
 from gpuscale.hardware.gpu_sets import GpuSet
-from gpuscale.hardware.learning import is_passing
+from gpuscale.hardware.taints import is_passing
 from gpuscale.model.admission import admit
 from gpuscale.model.codec import Json, convert, decode
 from gpuscale.model.dra import DeviceClass, ResourceClaimTemplate
@@ -15,9 +17,7 @@ from gpuscale.model.meta import Taint
 from gpuscale.model.pods import Pod
 from gpuscale.model.policies import RuntimeClass
 from gpuscale.model.snapshot import Snapshot
-from gpuscale.planning.lifecycle import NodeFacts
 from gpuscale.planning.planner import Planner
-from gpuscale.planning.state import State
 from gpuscale.probing import probe_pods
 from gpuscale.probing.probe_pods import DEFAULT_IMAGE, RUN_LABEL, Request
 from gpuscale.scheduling.refusal import UNKNOWN, Refusal

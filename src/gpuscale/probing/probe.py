@@ -6,7 +6,8 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 
-from gpuscale.diagnosis.diagnostician import Diagnostician
+from gpuscale.clusterstate.memory import State
+from gpuscale.diagnosis.explainer import Diagnostician
 from gpuscale.kube.client import ApiError, Client, path_of
 from gpuscale.kube.discovery import Discovery
 from gpuscale.model.codec import Json, convert
@@ -17,7 +18,6 @@ from gpuscale.model.kinds import KIND_OF
 from gpuscale.model.pods import Pod
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.planning.planner import Planner
-from gpuscale.planning.state import State
 from gpuscale.preflight.results import Result
 from gpuscale.probing import verdicts
 from gpuscale.probing.attempts import Attempt, AttemptPlanner, Wishes

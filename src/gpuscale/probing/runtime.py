@@ -9,7 +9,7 @@ from typing import Any
 from gpuscale.lint.findings import mapping
 from gpuscale.model.errors import InputError
 from gpuscale.preflight.results import Result
-from gpuscale.sources.careful_yaml import load_carefully
+from gpuscale.sources.yaml_fallback import load_carefully
 
 _TITLE = "Container runtime"
 _CONFIGS = (

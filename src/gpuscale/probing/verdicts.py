@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
+from gpuscale.clusterstate.nodes import NodeFacts
 from gpuscale.hardware.catalog import find_model
 from gpuscale.hardware.gpu_sets import GpuSet
 from gpuscale.model.pods import Pod, StateDetail
 from gpuscale.model.quantity import show_bytes
 from gpuscale.model.wording import counted, listed
-from gpuscale.planning.lifecycle import NodeFacts
 from gpuscale.preflight.filters import version_of
 from gpuscale.preflight.results import Result
 from gpuscale.probing import nvidia_smi

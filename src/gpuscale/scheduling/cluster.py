@@ -10,15 +10,15 @@ from gpuscale.model.nodes import Node
 from gpuscale.model.pods import Pod
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.model.storage import CSINode
-from gpuscale.scheduling.allocator import Grant
-from gpuscale.scheduling.census import Census
-from gpuscale.scheduling.devices import DeviceRegistry
+from gpuscale.scheduling.dra.allocator import Grant
+from gpuscale.scheduling.dra.pools import Pool
+from gpuscale.scheduling.dra.registry import DeviceRegistry
 from gpuscale.scheduling.filters import Filters
-from gpuscale.scheduling.footprint import footprint_of
-from gpuscale.scheduling.host import Host
-from gpuscale.scheduling.pod_kinds import KindRegistry, PodKind, claims_of
-from gpuscale.scheduling.pools import Pool
+from gpuscale.scheduling.node_info import Host
+from gpuscale.scheduling.pod_classes import KindRegistry, PodKind, claims_of
 from gpuscale.scheduling.refusal import Refusal
+from gpuscale.scheduling.requests import footprint_of
+from gpuscale.scheduling.topology.counts import Census
 
 _MOST_KINDS = 50_000  # past this, a long-running process starts its caches over
 

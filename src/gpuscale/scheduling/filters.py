@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from gpuscale.model.dra import ResourceClaim
 from gpuscale.model.meta import NodeSelector
 from gpuscale.model.snapshot import Snapshot
-from gpuscale.scheduling.allocator import Grant, allocate
-from gpuscale.scheduling.census import Census
-from gpuscale.scheduling.claims import ResolvedClaim
-from gpuscale.scheduling.host import Host
-from gpuscale.scheduling.pod_kinds import ClaimUse, PodKind
+from gpuscale.scheduling.dra.allocator import Grant, allocate
+from gpuscale.scheduling.dra.claims import ResolvedClaim
+from gpuscale.scheduling.node_info import Host
+from gpuscale.scheduling.pod_classes import ClaimUse, PodKind
 from gpuscale.scheduling.refusal import CLAIMS, INSUFFICIENT, UNKNOWN, Refusal
-from gpuscale.scheduling.topology import Neighbourhood
+from gpuscale.scheduling.topology.counts import Census
+from gpuscale.scheduling.topology.filters import Neighbourhood
 from gpuscale.scheduling.volumes import attachments_left
 
 _NO_DEVICES = Grant()

@@ -2,7 +2,7 @@
 
 from gpuscale.model.meta import NodeSelector, NodeSelectorTerm, Requirement, Taint, equalities, first_untolerated
 from gpuscale.model.pods import PodSpec
-from gpuscale.scheduling.host import Host
+from gpuscale.scheduling.node_info import Host
 from gpuscale.scheduling.refusal import Refusal
 
 ZONE_LABELS = (

@@ -6,7 +6,7 @@ from gpuscale.model.pods import Pod
 from gpuscale.model.policies import ResourceQuota
 from gpuscale.model.quantity import scheduler_units, show_amount
 from gpuscale.model.snapshot import Snapshot
-from gpuscale.scheduling.footprint import footprint_of
+from gpuscale.scheduling.requests import footprint_of
 
 
 class Quotas:

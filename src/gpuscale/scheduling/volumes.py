@@ -8,7 +8,7 @@ from gpuscale.model.meta import NodeSelector, NodeSelectorTerm, ObjectMeta, Requ
 from gpuscale.model.pods import Pod, VolumeClaimSpec
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.model.storage import CSIDriver, CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
-from gpuscale.scheduling.host import Host
+from gpuscale.scheduling.node_info import Host
 from gpuscale.scheduling.node_rules import NO_ZONE, ZONE_LABELS, VolumeReach
 from gpuscale.scheduling.refusal import UNKNOWN, Refusal
 

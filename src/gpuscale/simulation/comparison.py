@@ -4,11 +4,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from gpuscale.simulation.jobs import Job
+from gpuscale.simulation.baselines import yardsticks
 from gpuscale.simulation.results import Comparison, Result
 from gpuscale.simulation.simulator import Simulation
 from gpuscale.simulation.variations import Variation
-from gpuscale.simulation.yardsticks import yardsticks
+from gpuscale.simulation.workload.jobs import Job
 
 OnProgress = Callable[[str, float], None]
 """Gets the policy being run, and the share of the whole comparison that is done."""

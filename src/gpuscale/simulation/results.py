@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from gpuscale.control.actions import Deed
-from gpuscale.planning.result import Entry
+from gpuscale.model.meta import Entry
 from gpuscale.simulation.meter import Series, Usage
 
 

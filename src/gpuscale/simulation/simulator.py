@@ -5,24 +5,24 @@ from collections.abc import Callable, Iterable, Iterator
 
 from msgspec.structs import replace
 
+from gpuscale.clusterstate.memory import State
 from gpuscale.control.actions import Deed
 from gpuscale.control.autoscaler import Autoscaler
 from gpuscale.model.config import NodeGroup
 from gpuscale.model.duration import show_duration
 from gpuscale.model.policies import PodDisruptionBudget
 from gpuscale.model.snapshot import Snapshot
-from gpuscale.planning.result import Plan
-from gpuscale.planning.state import State
-from gpuscale.simulation.actions import SimulatedActions
+from gpuscale.planning.plan import Plan
 from gpuscale.simulation.clock import LONGEST
-from gpuscale.simulation.cloud import SimulatedProvider
-from gpuscale.simulation.controllers import Controllers
-from gpuscale.simulation.jobs import Job, take_jobs
-from gpuscale.simulation.lull import Lull
+from gpuscale.simulation.cluster.actions import SimulatedActions
+from gpuscale.simulation.cluster.controllers import Controllers
+from gpuscale.simulation.cluster.provider import SimulatedProvider
+from gpuscale.simulation.cluster.scheduler import Scheduler
+from gpuscale.simulation.cluster.world import World
+from gpuscale.simulation.idle_steps import Lull
 from gpuscale.simulation.meter import Meter
 from gpuscale.simulation.results import Choice, GpuHours, GroupOutcome, Outcome, Result, Unserved, Waits
-from gpuscale.simulation.scheduler import Scheduler
-from gpuscale.simulation.world import World
+from gpuscale.simulation.workload.jobs import Job, take_jobs
 
 START = 1_767_225_600.0
 """2026-01-01. A time that an object lacks counts as 1970, which must be long ago."""

@@ -1,5 +1,6 @@
 """The layout of Troubleshoot's support bundles."""
 
+from gpuscale.model.events import Event
 from gpuscale.model.kinds import DRA_KINDS, KIND_OF, KINDS, Kind
 from gpuscale.model.meta import Object
 from gpuscale.model.nodes import Node
@@ -12,7 +13,6 @@ from gpuscale.model.policies import (
     ResourceQuota,
     RuntimeClass,
 )
-from gpuscale.model.reports import Event
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.model.storage import PersistentVolume, PersistentVolumeClaim, StorageClass
 from gpuscale.model.workloads import DaemonSet, Deployment, Job, ReplicaSet, StatefulSet

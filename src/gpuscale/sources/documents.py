@@ -9,7 +9,7 @@ import msgspec
 
 from gpuscale.model.codec import Json, parse_object
 from gpuscale.model.errors import InputError
-from gpuscale.model.mending import flatten
+from gpuscale.model.json_repair import flatten
 from gpuscale.sources.text import complaint_about, without_interludes
 
 SNAPSHOT_KIND = "Snapshot"

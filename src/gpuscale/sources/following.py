@@ -12,8 +12,8 @@ import msgspec
 from gpuscale.kube.client import ApiError, Client, path_of
 from gpuscale.kube.discovery import Discovery
 from gpuscale.model.errors import ClusterError
+from gpuscale.model.json_repair import decode_mended
 from gpuscale.model.kinds import Kind
-from gpuscale.model.mending import decode_mended
 from gpuscale.model.meta import Object
 from gpuscale.sources.live import Unusable, decode_live, list_kind
 from gpuscale.sources.view import ClusterView

@@ -11,8 +11,8 @@ from gpuscale.kube.client import ApiError, Client, path_of
 from gpuscale.kube.discovery import Discovery
 from gpuscale.model.codec import decode
 from gpuscale.model.config import STATUS_LABEL, StatusRecord
+from gpuscale.model.json_repair import mend
 from gpuscale.model.kinds import ALL_KINDS, KINDS, Kind
-from gpuscale.model.mending import mend
 from gpuscale.model.meta import Object
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.sources.stand_ins import salvage

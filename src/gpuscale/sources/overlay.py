@@ -17,12 +17,12 @@ from gpuscale.model.policies import PodDisruptionBudget, ResourceQuota
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.model.storage import PersistentVolumeClaim
 from gpuscale.model.workloads import Workload
-from gpuscale.scheduling.pod_kinds import claims_of
+from gpuscale.scheduling.pod_classes import claims_of
 from gpuscale.scheduling.quotas import Quotas
 from gpuscale.sources.documents import SNAPSHOT_KIND, Document
 from gpuscale.sources.dumps import PathReader, Warn, decode_document, is_wanted, kind_of
-from gpuscale.sources.expansion import Expander, pod_sets_in
 from gpuscale.sources.snapshot_file import read_header
+from gpuscale.sources.workload_pods import Expander, pod_sets_in
 
 
 def read_overlay(paths: Sequence[str], warn: Warn) -> list[tuple[str, Document]]:

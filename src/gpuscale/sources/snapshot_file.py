@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from gpuscale.model.codec import Json, convert, to_manifest
 from gpuscale.model.config import API_VERSION, NodeGroup
 from gpuscale.model.errors import InputError
+from gpuscale.model.events import Event
 from gpuscale.model.kinds import KIND_OF, KINDS
 from gpuscale.model.meta import Object, epoch, rfc3339
-from gpuscale.model.reports import Event
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.sources.documents import SNAPSHOT_KIND
 

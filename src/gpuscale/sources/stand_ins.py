@@ -17,13 +17,13 @@ from gpuscale.model.dra import (
     ResourceSlice,
     SliceSpec,
 )
+from gpuscale.model.json_repair import Data
 from gpuscale.model.kinds import Kind
-from gpuscale.model.mending import Data
 from gpuscale.model.meta import NodeSelector, Object, ObjectMeta
 from gpuscale.model.nodes import DEVICES_SEEN, Node, NodeSpec, NodeStatus
 from gpuscale.model.pods import Gate, Pod, PodSpec
 from gpuscale.model.quantity import Quantity
-from gpuscale.planning.protections import SAFE_TO_EVICT
+from gpuscale.planning.scale_down.blocking_pods import SAFE_TO_EVICT
 
 _Fields = dict[str, msgspec.Raw]
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from gpuscale.model.errors import InputError
 
+MAX_YAML_DEPTH = 128
 _BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from gpuscale.model.errors import InputError
+from gpuscale.sources.text import MAX_YAML_DEPTH
 
-MAX_DEPTH = 128
 _ITEMS_PER_CHUNK = 200
 _LARGE = 1 << 20
 _ONE_BRACKET = bytes.maketrans(b"{}", b"[]")
@@ -34,7 +34,7 @@ def load_yaml(text: str, name: str) -> Iterator[Any]:
             return
         except (ryaml.InvalidYamlError, ValueError):  # the second for a mapping as a key, as in {{ this }}
             pass
-    from gpuscale.sources.careful_yaml import load_carefully
+    from gpuscale.sources.yaml_fallback import load_carefully
 
     documents = load_carefully(text, name)
     if done and len(text) > _LARGE:
@@ -49,7 +49,7 @@ def _has_aliases(text: str) -> bool:
 
 def _has_deep_brackets(text: str) -> bool:
     brackets = text.encode(errors="replace").translate(_ONE_BRACKET, _NOT_BRACKETS)
-    for _ in range(MAX_DEPTH):
+    for _ in range(MAX_YAML_DEPTH):
         if b"[]" not in brackets:
             break
         brackets = brackets.replace(b"[]", b"")

@@ -6,8 +6,8 @@ from google.cloud import compute_v1 as compute
 
 from gpuscale.hardware.catalog import find_instance_type, find_model
 from gpuscale.model.config import GkeProvider, Gpus, NodeTemplate
+from gpuscale.model.gke import GKE_DRA_LABEL
 from gpuscale.model.nodes import ZONE
-from gpuscale.model.reports import GKE_DRA_LABEL
 from gpuscale.providers.gke.api import BRIEF, Google, metadata_of
 from gpuscale.providers.template_tags import amounts_in, estimated_allocatable, pairs_in, taints_in
 

@@ -14,9 +14,9 @@ from gpuscale.model.meta import epoch, find_condition, moment, rfc3339
 from gpuscale.model.nodes import Node
 from gpuscale.model.pods import Pod
 from gpuscale.model.snapshot import Snapshot
-from gpuscale.providers.sandbox.chores import Chore
 from gpuscale.providers.sandbox.machines import Machines, ready_condition
 from gpuscale.providers.sandbox.provider import is_sandbox_node, settings_of
+from gpuscale.providers.sandbox.tasks import Chore
 
 log = logging.getLogger(__name__)
 

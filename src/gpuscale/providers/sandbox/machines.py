@@ -15,9 +15,9 @@ from gpuscale.model.machines import GroupReport
 from gpuscale.model.meta import nodes_labelled, rfc3339
 from gpuscale.model.nodes import HOLD_TAINT, HOSTNAME, Node
 from gpuscale.model.snapshot import Snapshot
-from gpuscale.providers.sandbox.chores import Chore
 from gpuscale.providers.sandbox.driver import as_published, laid_out, version_labels
 from gpuscale.providers.sandbox.provider import SCHEME
+from gpuscale.providers.sandbox.tasks import Chore
 
 _DRIVER_UP = "sandbox.gpuscale.dev/driver-up"
 _PUBLISHER = "sandbox.gpuscale.dev/published-by"

@@ -1,0 +1,78 @@
+"""How a kind of pod fits an empty node, as numbers that a packer can add up."""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from gpuscale.hardware.full_devices import counter_families
+from gpuscale.scheduling.cluster import Cluster
+from gpuscale.scheduling.dra.allocator import Grant, Pick
+from gpuscale.scheduling.dra.layout import Layout, places
+from gpuscale.scheduling.node_info import Host
+from gpuscale.scheduling.pod_classes import PodKind
+from gpuscale.scheduling.refusal import Refusal
+
+_MOST_COPIES = 512
+
+
+class Fit(NamedTuple):
+    copies: int
+    """How many the node holds."""
+    shares: dict[Hashable, float]
+    """The part of each of the node's resources, devices and counters that one takes."""
+    rigid: bool
+    """No allocation takes less than `shares`, so sums of them give true bounds."""
+    guessed: bool
+    """It fits only if something that no template can know turns out right."""
+
+
+NO_DEVICES = Fit(2**31, {}, rigid=True, guessed=False)
+
+
+def with_resources(devices: Fit, kind: PodKind, host: Host) -> Fit:
+    """For a kind that is known to fit the host."""
+    plain = {name: amount for name, amount in kind.requests.items() if host.free.get(name, 0) >= amount}
+    shares: dict[Hashable, float] = {name: amount / host.free[name] for name, amount in plain.items()}
+    shares |= {("port", port.protocol, port.port): 1.0 for port in kind.footprint.ports}
+    most = 1 if kind.footprint.ports else min(host.free[name] // amount for name, amount in plain.items())
+    return Fit(min(most, devices.copies), shares | devices.shares, devices.rigid, devices.guessed)
+
+
+def measure_devices(cluster: Cluster, kind: PodKind, host: Host) -> Fit | Refusal:
+    """Takes the host's devices, so call it in a trial."""
+    filters = cluster.filters
+    grant = filters.devices(kind, host)
+    if isinstance(grant, Refusal):
+        return grant
+    shares: dict[Hashable, float] = {}
+    rigid = all(len(options) == 1 for claim in filters.claims_to_allocate(kind, host) for options in claim.requests)
+    for pick in grant.picks:
+        if not pick.need.admin:
+            taken = _device_shares(host.views[pick.view].pool.layout, pick)
+            shares |= {key: shares.get(key, 0) + share for key, share in taken.items()}
+            rigid = rigid and all(
+                _device_shares(view.pool.layout, pick._replace(view=v, place=place)) == taken
+                for v, view in enumerate(host.views)
+                for place in places(view.pool.layout.verdicts(pick.need).usable & view.visible)
+            )
+    copies, most = 0, min(host.free["pods"], _MOST_COPIES)
+    further: Grant | Refusal = grant
+    while copies < most and isinstance(further, Grant):
+        cluster.occupy(kind, [kind.sample], host, further)
+        copies += 1
+        further = filters.devices(kind, host)
+    return Fit(copies if copies < most else NO_DEVICES.copies, shares, rigid, grant.guessed)
+
+
+def _device_shares(layout: Layout, pick: Pick) -> dict[Hashable, float]:
+    device = layout.devices[pick.place]
+    if pick.share is not None:
+        return {
+            (pick.view, "capacity", name): amount / total
+            for name, amount in zip(device.capacity, pick.share, strict=False)
+            if (total := sum(d.capacity[name].value.nano for d in layout.devices if name in d.capacity))
+        }
+    if device.consumes_counters:
+        totals = counter_families(item for counters in layout.counters.values() for item in counters.items())
+        used = counter_families((k, c.value.nano) for use in device.consumes_counters for k, c in use.counters.items())
+        return {(pick.view, "counter", name): amount / totals[name] for name, amount in used.items() if amount}
+    return {(pick.view, "devices"): 1 / len(layout.devices)}

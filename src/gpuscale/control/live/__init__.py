@@ -1,0 +1,1 @@
+"""All that needs a real API server, a clock or a thread."""

@@ -1,0 +1,124 @@
+"""Kubernetes events, under the reasons that Cluster Autoscaler has made familiar."""
+
+import logging
+import queue
+import re
+import threading
+import uuid
+
+from gpuscale.clusterstate.state import Survey
+from gpuscale.control.actions import Deed
+from gpuscale.control.autoscaler import Autoscaler
+from gpuscale.diagnosis.explainer import Diagnostician
+from gpuscale.kube.client import Client, path_of
+from gpuscale.model.codec import Json
+from gpuscale.model.config import NodeGroup
+from gpuscale.model.errors import ClusterError
+from gpuscale.model.kinds import KIND_OF
+from gpuscale.model.meta import Namespaced, Object, rfc3339
+from gpuscale.model.nodes import Node
+from gpuscale.model.pods import Pod
+from gpuscale.model.snapshot import Snapshot
+from gpuscale.planning.plan import Plan
+
+log = logging.getLogger(__name__)
+
+_REASONS = {
+    "scale-up": ("ScaledUpGroup", "TriggeredScaleUp"),
+    "scale-up-failed": ("FailedToScaleUpGroup", "FailedScaleUp"),
+    "drain": ("ScaleDown", ""),
+    "eviction": ("", "ScaleDown"),
+    "scale-down": ("ScaleDown", ""),
+    "drain-abandoned": ("ScaleDownFailed", ""),
+    "notice": ("Notice", ""),
+}
+"""For each deed: its reason on the node or group, and on the pods."""
+_BACKLOG = 5000
+_PODS_PER_STEP = 200
+_RETHINK_AFTER = 60.0
+
+
+class Events:
+    """Sent from a thread of their own, and dropped when too many wait: the loop never waits for one."""
+
+    def __init__(self, client: Client, snapshot: Snapshot) -> None:
+        self._client = client
+        self._snapshot = snapshot
+        self._outbox: queue.Queue[Json] = queue.Queue(_BACKLOG)
+        self._said: dict[str, str] = {}
+        self._thought: dict[str, tuple[str, float]] = {}
+        threading.Thread(target=self._send, name="events", daemon=True).start()
+
+    def tell(self, deed: Deed, now: float) -> None:
+        own, on_pods = _REASONS[deed.action]
+        subject = self._snapshot.get(Node, deed.node) or self._snapshot.get(NodeGroup, deed.group)
+        if own and subject and subject.metadata.uid:
+            self._post(subject, own, deed.message, now, warning=deed.is_warning)
+        for key in deed.pods if on_pods else ():
+            if pod := self._snapshot.get(Pod, key):
+                self._post(pod, on_pods, deed.message, now, warning=deed.is_warning)
+
+    def explain(self, autoscaler: Autoscaler, survey: Survey, plan: Plan, now: float) -> None:
+        """Put `why`'s sentence on the pods that wait and the nodes that stay, whenever it changes."""
+        said, thought = {}, {}
+        diagnostician, budget = None, _PODS_PER_STEP
+        for waiting in plan.waiting:
+            pod = self._snapshot.all(Pod)[waiting.pod]
+            key, gist = f"pod/{pod.key}", _gist(waiting.summary)
+            said[key], (before, at) = self._said.get(key, ""), self._thought.get(key, ("", 0.0))
+            thought[key] = before, at
+            if (
+                budget
+                and waiting.cause not in ("node-starting", "pod-terminating")
+                and (gist != before or now - at > _RETHINK_AFTER)
+            ):
+                diagnostician = diagnostician or Diagnostician(self._snapshot, now, (autoscaler.planner, survey, plan))
+                summary = diagnostician.explain_pod(pod).summary
+                message = f"{summary} No node is added: {waiting.summary}."
+                budget, thought[key] = budget - 1, (gist, now)
+                if _gist(message) != said[key]:
+                    said[key] = _gist(message)
+                    self._post(pod, "NotTriggerScaleUp", message, now)
+        for kept in plan.kept:
+            key = f"node/{kept.node}"
+            said[key] = kept.cause
+            # A node's usual life of starting, working and going needs no comment.
+            usual = kept.cause in ("node-starting", "being-removed", "utilized", "needed")
+            before = self._said.get(key, "utilized")
+            if kept.cause != before and not (usual and before in ("node-starting", "utilized", "needed")):
+                self._post(survey.nodes[kept.node].host.node, "NotScaledDown", f"It stays: {kept.summary}.", now)
+        self._said, self._thought = said, thought
+
+    def _post(self, subject: Object, reason: str, message: str, now: float, *, warning: bool = False) -> None:
+        kind, meta = KIND_OF[type(subject)], subject.metadata
+        about = {"apiVersion": kind.api_version, "kind": kind.name, "name": meta.name, "uid": meta.uid}
+        about |= {"namespace": subject.namespace} if isinstance(subject, Namespaced) else {}
+        event = {
+            "metadata": {
+                "name": f"{meta.name[:200].rstrip('.-')}.{uuid.uuid4().hex[:16]}",
+                "namespace": subject.namespace,
+            },
+            "involvedObject": about,
+            "reason": reason,
+            "message": message[:1024],
+            "type": "Warning" if warning else "Normal",
+            "source": {"component": "gpuscale"},
+            "firstTimestamp": rfc3339(now),
+            "lastTimestamp": rfc3339(now),
+            "count": 1,
+        }
+        if not self._outbox.full():
+            self._outbox.put(event)
+
+    def _send(self) -> None:
+        while True:
+            event = self._outbox.get()
+            try:
+                self._client.create(path_of("v1", "events", namespace=event["metadata"]["namespace"]), event)
+            except ClusterError as error:
+                log.debug("an event was dropped", extra={"error": str(error)})
+
+
+def _gist(text: str) -> str:
+    """A countdown or an age that has moved on is no news."""
+    return re.sub(r"\b([0-9]+[dhms])+\b", "", text)

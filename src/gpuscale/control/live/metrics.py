@@ -1,0 +1,103 @@
+"""Prometheus metrics."""
+
+from collections import Counter as Tally
+from collections.abc import Mapping
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+from gpuscale.clusterstate.availability import closed
+from gpuscale.clusterstate.nodes import Phase
+from gpuscale.clusterstate.state import Survey
+from gpuscale.control.actions import Deed
+from gpuscale.control.groups import ManagedGroup
+from gpuscale.model.kinds import KIND_OF
+from gpuscale.model.snapshot import Snapshot
+from gpuscale.planning.plan import Plan
+
+_COUNTERS = {
+    "scale-up": ("scaled_up_nodes", "Nodes asked for.", ("group",)),
+    "scale-up-failed": ("failed_scale_ups", "Requests that ended in a back-off.", ("group", "reason")),
+    "scale-down": ("scaled_down_nodes", "Machines deleted.", ("group", "reason")),
+    "eviction": ("evicted_pods", "Pods evicted.", ("group",)),
+    "drain-abandoned": ("abandoned_drains", "Drains that ended with the node kept.", ("group",)),
+}
+_GAUGES = {
+    "waiting_pods": ("Pods that fit nowhere and get no new node.", ("cause",)),
+    "kept_nodes": ("Nodes that cannot be removed.", ("cause",)),
+    "planned_nodes": ("Nodes that the last plan would add or remove, whatever the timers say.", ("group", "direction")),
+    "group_nodes": ("A group's nodes.", ("group", "phase")),
+    "group_size": ("A group's target size and its bounds.", ("group", "bound")),
+    "group_backed_off": ("1 while a group is backed off, stopped, or its provider fails.", ("group",)),
+    "group_dry_run": ("1 while something else resizes a group.", ("group",)),
+    "group_unused_scale_ups": ("Scale-ups in a row whose nodes went unused.", ("group",)),
+    "gpus": ("Physical GPUs, and those of them that are free.", ("group", "state")),
+    "price_per_hour": ("The hourly price of a group's machines.", ("group",)),
+}
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        self.leading = Gauge("gpuscale_leading", "1 on the replica that acts.", registry=registry)
+        self.stale = Gauge("gpuscale_view_stale", "1 while a watch is broken.", registry=registry)
+        self._broken = Gauge(
+            "gpuscale_watch_broken", "1 for each kind that is stale or forbidden.", ["resource"], registry=registry
+        )
+        self.invalid = Gauge("gpuscale_invalid_objects", "Objects that are ignored as invalid.", registry=registry)
+        self.last_loop = Gauge("gpuscale_last_loop_timestamp_seconds", "When the last loop ended.", registry=registry)
+        self.errors = Counter("gpuscale_loop_errors", "Loops that ended in an error.", registry=registry)
+        self.duration = Histogram("gpuscale_loop_duration_seconds", "How long a loop takes.", registry=registry)
+        self._counters = {
+            action: (Counter(f"gpuscale_{name}", text, labels, registry=registry), len(labels))
+            for action, (name, text, labels) in _COUNTERS.items()
+        }
+        self._gauges = {
+            name: Gauge(f"gpuscale_{name}", text, labels, registry=registry) for name, (text, labels) in _GAUGES.items()
+        }
+        self._shown: set[tuple[str, ...]] = set()
+
+    def observe_watches(self, snapshot: Snapshot) -> None:
+        self.stale.set(bool(snapshot.stale))
+        self._broken.clear()
+        for struct in snapshot.stale.keys() | snapshot.unknown.keys():
+            self._broken.labels(KIND_OF[struct].resource).set(1)
+
+    def count(self, deed: Deed) -> None:
+        if deed.action in self._counters and not deed.dry_run:
+            counter, labels = self._counters[deed.action]
+            counter.labels(*(deed.group, deed.reason)[:labels]).inc(deed.nodes or 1)
+
+    def observe(self, survey: Survey, plan: Plan, groups: Mapping[str, ManagedGroup], now: float) -> None:
+        counts = Tally[tuple[str, ...]](("waiting_pods", waiting.cause) for waiting in plan.waiting)
+        counts.update(("kept_nodes", kept.cause) for kept in plan.kept)
+        counts.update(("planned_nodes", removal.group, "down") for removal in plan.scale_down)
+        counts.update({("planned_nodes", up.group, "up"): up.add for up in plan.scale_up})
+        values: dict[tuple[str, ...], float] = dict(counts)
+        for name, view in survey.groups.items():
+            spec, phases = view.group.spec, Tally(facts.phase for facts in view.nodes)
+            gpus = [each for facts in view.nodes for each in facts.inventory.gpus]
+            obstacle = closed(view, survey.policy, now)
+            values |= {
+                ("group_nodes", name, phase.value): phases[phase] for phase in Phase if phase is not Phase.LEAVING
+            }
+            values |= {("group_size", name, "target"): view.size, ("group_size", name, "min"): spec.min_size}
+            values["group_size", name, "max"] = spec.max_size
+            values["group_backed_off", name] = obstacle is not None and obstacle.cause == "group-backed-off"
+            values["group_dry_run", name] = name in groups and bool(groups[name].rival)
+            values["group_unused_scale_ups", name] = sum(
+                r.failures for r in view.status.retries if r.reason == "unused"
+            )
+            values["gpus", name, "physical"] = sum(each.physical for each in gpus)
+            values["gpus", name, "free"] = sum(each.free for each in gpus)
+            if spec.price_per_hour is not None:
+                values["price_per_hour", name] = spec.price_per_hour * view.size
+        self.show(values)
+
+    def show(self, values: Mapping[tuple[str, ...], float]) -> None:
+        """These series, and no others: a replica that stops leading shows none."""
+        for name, *labels in self._shown - values.keys():
+            self._gauges[name].remove(*labels)
+        for (name, *labels), value in values.items():
+            self._gauges[name].labels(*labels).set(value)
+        self._shown = set(values)

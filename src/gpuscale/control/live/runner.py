@@ -1,0 +1,236 @@
+"""Runs the loop against a live cluster."""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from gpuscale.control.actions import Deed
+from gpuscale.control.fencing import FencedProvider
+from gpuscale.control.live.clock import SteadyClock
+from gpuscale.control.live.events import Events
+from gpuscale.control.live.leader_election import Leadership
+from gpuscale.control.live.metrics import Metrics
+from gpuscale.control.live.other_autoscalers import Rivals
+from gpuscale.control.live.term import Term
+from gpuscale.control.threads import ThreadPool
+from gpuscale.model.config import NodeGroup
+from gpuscale.model.errors import ClusterError, InputError
+from gpuscale.model.kinds import CONFIGURATION, KIND_OF, KINDS
+from gpuscale.model.nodes import Node
+from gpuscale.model.pods import Pod
+from gpuscale.model.snapshot import Snapshot
+from gpuscale.model.wording import listed
+from gpuscale.providers.interface import Provider, ProviderError
+from gpuscale.providers.registry import Connections, make_provider
+from gpuscale.providers.sandbox.kubelet import Kubelet
+from gpuscale.providers.sandbox.provider import is_sandbox_node, settings_of
+from gpuscale.sources.watching import ClusterWatch
+
+log = logging.getLogger(__name__)
+
+_LEAST_PAUSE = 0.1
+_HUNG_AFTER = 600.0
+_REPEAT_AFTER = 600.0
+
+
+@dataclass
+class Settings:
+    connections: Connections
+    lay_over: Callable[[Snapshot], None]
+    """Puts the objects of -f into a snapshot."""
+    dry_run: bool = False
+    lease_seconds: float = 15.0
+    sandbox_beside_nodes: bool = False
+    clock_offset: float = 0.0
+
+
+class Runner:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        connections = settings.connections
+        self._wake, self._stopping = threading.Event(), False
+        self._leadership = Leadership(
+            connections.cluster, connections.namespace, settings.lease_seconds, self._wake.set
+        )
+        self._client = connections.cluster.fenced(self._check_may_write)
+        self._watch = ClusterWatch(connections.cluster, [kind for kind in KINDS if kind.planning], self._wake.set)
+        self._snapshot = self._watch.snapshot
+        self._events = Events(self._client, self._snapshot)
+        self._kubelet = Kubelet(self._client, self._snapshot)
+        self._rivals = Rivals(self._client)
+        self._threads = ThreadPool()
+        self._clock = SteadyClock(lambda: time.time() + settings.clock_offset, time.monotonic)
+        self._term: Term | None = None
+        self._beat = time.monotonic()
+        self._logged: dict[str, float] = {}
+        self.metrics = Metrics()
+
+    def alive(self) -> bool:
+        return time.monotonic() - self._beat < _HUNG_AFTER
+
+    def ready(self) -> bool:
+        return self._watch.listed and not self._watch.stale
+
+    def stop(self) -> None:
+        """Safe to call from a signal handler."""
+        self._stopping = True
+
+    def run(self) -> None:
+        self._watch.start()
+        try:
+            while not self._watch.listed and not self._stopping:
+                self._pause(time.monotonic() + 1)
+            if not self._stopping:
+                self._prepare()
+            while not self._stopping:
+                began = time.monotonic()
+                wait = self._turn()
+                self._pause(time.monotonic() + wait, rest=max(_LEAST_PAUSE, min(time.monotonic() - began, 1.0)))
+        finally:
+            self._watch.stop()
+            self._threads.stop()
+        if self._term and self._leadership.leading:
+            self._term.autoscaler.removals.abandon_all("gpuscale is stopping", self._clock.now())
+        self._leadership.resign()
+        log.info("stopped")
+
+    def _prepare(self) -> None:
+        snapshot = self._snapshot
+        for struct in (Node, Pod):
+            if struct in snapshot.unknown:
+                raise ClusterError(
+                    f"{KIND_OF[struct].resource} cannot be listed and watched: {snapshot.unknown[struct]}"
+                )
+        self._watch.pin(self._settings.lay_over)
+        from_files = [snapshot.all(NodeGroup)[name] for struct, name in snapshot.origins if struct is NodeGroup]
+        if refusal := next(filter(None, map(self._sandbox_refusal, from_files)), ""):
+            raise InputError(refusal)
+        if not any(snapshot.all(struct) for struct in CONFIGURATION):
+            log.warning("no NodeGroup yet; apply some, or give them with -f")
+        if not self._settings.dry_run:
+            self._leadership.start()
+        log.info("watching", extra={"nodes": len(snapshot.all(Node)), "dryRun": self._settings.dry_run})
+
+    def _pause(self, until: float, rest: float = _LEAST_PAUSE) -> None:
+        """Until then, or until the cluster changes. The rest lets changes gather, and leaves the watches some CPU."""
+        time.sleep(rest)
+        while (
+            not self._stopping and time.monotonic() < until and not self._wake.wait(min(until - time.monotonic(), 0.2))
+        ):
+            self._beat = time.monotonic()
+        self._wake.clear()
+        self._watch.catch_up()
+        self._beat = time.monotonic()
+
+    def _check_may_write(self) -> None:
+        if self._term is None:
+            raise ClusterError("this replica does not hold the lease")
+        self._term.check_may_write()
+
+    def _turn(self) -> float:
+        """Returns how long nothing needs doing, unless the cluster changes."""
+        acting = self._settings.dry_run or self._leadership.leading
+        scan_interval = self._snapshot.policy.scan_interval.seconds
+        self.metrics.leading.set(acting and not self._settings.dry_run)
+        self.metrics.observe_watches(self._snapshot)
+        if not acting:
+            self.metrics.show({})
+            if self._term:
+                self._term.autoscaler.planner.cluster.sync()
+            else:
+                self._snapshot.take_changes()
+            return 1.0
+        try:
+            with self.metrics.duration.time():
+                return min(self._step() - self._clock.now(), scan_interval)
+        except ClusterError as error:
+            self._say(logging.WARNING, "the loop failed", str(error))
+        except Exception:
+            log.exception("the loop failed")
+            self._term = None  # its caches may be half updated
+        self.metrics.errors.inc()
+        return min(2.0, scan_interval)
+
+    def _step(self) -> float:
+        if self._term is None or self._term.is_over:
+            leadership = None if self._settings.dry_run else self._leadership
+            self._term = Term(
+                self._snapshot,
+                self._settings.connections,
+                leadership,
+                self._provider,
+                self._record,
+                self._threads,
+                self._rivals.of,
+            )
+        autoscaler, now, due = self._term.autoscaler, self._clock.now(), math.inf
+        step = autoscaler.step(now)
+        plan = step.decision.plan
+        for note in plan.notes:
+            self._say(logging.WARNING, "note", note)
+        self.metrics.observe(step.survey, plan, autoscaler.groups, now)
+        self.metrics.invalid.set(len(step.survey.faults) + len(self._snapshot.invalid))
+        self.metrics.last_loop.set_to_current_time()
+        if not self._settings.dry_run:
+            self._events.explain(autoscaler, step.survey, plan, now)
+            reports = [
+                (m.group, m.state.report)
+                for m in autoscaler.groups.values()
+                if m.state.report and not m.state.out_of_reach
+            ]
+            due = self._kubelet.work(reports, self._clock.now())
+        self._term.save(step, now)
+        return min(step.due, due)
+
+    def _provider(self, group: NodeGroup, connections: Connections) -> Provider:
+        if group.spec.provider is None:
+            raise ProviderError("spec.provider is not set")
+
+        def check() -> None:
+            if refusal := self._sandbox_refusal(group):
+                raise ProviderError(refusal)
+
+        return FencedProvider(make_provider(group, connections), check)
+
+    def _sandbox_refusal(self, group: NodeGroup) -> str:
+        if not settings_of(group) or self._settings.sandbox_beside_nodes or self._settings.dry_run:
+            return ""
+        others = sorted(node.name for node in self._snapshot.all(Node).values() if not is_sandbox_node(node))
+        if not others:
+            return ""
+        return (
+            f"NodeGroup/{group.name}: spec.provider.sandbox: its nodes would swallow real pods, and the cluster "
+            f"has other nodes ({listed(others, 2)}); give --allow-sandbox-with-other-nodes if that is meant"
+        )
+
+    def _record(self, deed: Deed) -> None:
+        fields = {
+            "group": deed.group,
+            "node": deed.node,
+            "nodes": deed.nodes,
+            "reason": deed.reason,
+            "dryRun": deed.dry_run,
+        }
+        level = logging.WARNING if deed.is_warning else logging.INFO
+        # These come up on every loop for as long as they hold.
+        standing = deed.dry_run or deed.action == "notice"
+        if self._say(level, deed.action, deed.message, {k: v for k, v in fields.items() if v}, once=standing):
+            self.metrics.count(deed)
+            if not deed.dry_run and not self._settings.dry_run:
+                self._events.tell(deed, self._clock.now())
+
+    def _say(
+        self, level: int, what: str, detail: str, fields: Mapping[str, object] | None = None, *, once: bool = True
+    ) -> bool:
+        now = time.monotonic()
+        if once:
+            if now - self._logged.get(detail, -math.inf) < _REPEAT_AFTER:
+                return False
+            if len(self._logged) > 20_000:
+                self._logged.clear()
+            self._logged[detail] = now
+        log.log(level, what, extra={"detail": detail, **(fields or {})})
+        return True

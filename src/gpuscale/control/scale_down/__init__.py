@@ -1,0 +1,1 @@
+"""Drains nodes and deletes machines."""

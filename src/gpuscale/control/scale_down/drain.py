@@ -1,0 +1,164 @@
+"""One safe drain: taint, wait, read again, evict, and only then delete that very machine."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from gpuscale.clusterstate.retries import workload_of
+from gpuscale.clusterstate.state import Survey
+from gpuscale.control.actions import Actions, Deed, Fresh, Record
+from gpuscale.control.groups import ManagedGroup
+from gpuscale.control.scale_down.deletion import DeletionGate, KeepError, NodeGoneError
+from gpuscale.model.errors import ClusterError
+from gpuscale.model.nodes import DRAIN_TAINT, Node
+from gpuscale.model.pods import Pod
+from gpuscale.model.snapshot import Snapshot
+from gpuscale.planning.plan import Removal
+from gpuscale.planning.scale_down.blocking_pods import first_protection
+from gpuscale.providers.interface import ProviderError
+
+_POLL = 1.0
+_RETRY = 5.0
+
+
+class Drain:
+    """Never waits: each `advance` does what can be done now. Its nodes are one, or all those of a multi-host unit."""
+
+    def __init__(
+        self,
+        nodes: Sequence[Node],
+        managed: ManagedGroup,
+        snapshot: Snapshot,
+        actions: Actions,
+        gate: DeletionGate,
+        record: Record,
+        now: float,
+    ) -> None:
+        self.nodes = {node.name: node for node in nodes}
+        self.managed = managed
+        self.timed_from = now
+        """Waiting out grace periods does not count toward the timeout: giving up then would waste the evictions."""
+        self.due = now
+        self.obstacle = "the taint has not been seen on it"
+        """What it is waiting for, should the deadline pass."""
+        self.evicting = False
+        self.evicted: list[Pod] = []
+        """With those whose eviction got no answer."""
+        self.returned: dict[str, Pod] = {}
+        """By workload, the pods that came to it in place of evicted ones."""
+        self.deleted: set[str] = set()
+        self._snapshot = snapshot
+        self._actions = actions
+        self._gate = gate
+        self._record = record
+        self._tainted_at: float | None = None
+        self._taint_seen: set[str] = set()
+        self._pods_at_start: set[str] = set()
+        self._removals: dict[str, Removal] = {}
+        self._asked_to_delete: set[str] = set()
+
+    @property
+    def finished(self) -> bool:
+        return len(self.deleted) == len(self.nodes)
+
+    @property
+    def _remaining(self) -> list[Node]:
+        return [node for name, node in sorted(self.nodes.items()) if name not in self.deleted]
+
+    def catch_up(self, now: float) -> None:
+        """Take in what the provider and the watch have shown since the last step."""
+        for node in self._remaining:
+            # An error may hide a deletion. And once part of a unit has gone, it does not matter who ends the rest.
+            watched = self._snapshot.get(Node, node.name)
+            gone = watched is None or self.managed.has_lost(node.spec.provider_id)
+            if gone and (node.name in self._asked_to_delete or self.deleted):
+                self._note_deleted(node.name, now)
+            elif watched:
+                self._note_returns(self._snapshot.pods_on(node.name).values())
+                if watched.has_taint(DRAIN_TAINT):
+                    self._taint_seen.add(node.name)
+                elif node.name in self._taint_seen and self._tainted_at is not None and not node.has_taint(DRAIN_TAINT):
+                    raise KeepError(f"the taint was taken off node {node.name}")
+
+    def advance(self, removals: Mapping[str, Removal], survey: Survey, now: float) -> None:
+        """`removals` is the plan as just made."""
+        self.due = now + _POLL
+        if not self.evicting:
+            self._removals |= {name: removals[name] for name in self.nodes if name in removals}
+        try:
+            if self._tainted_at is None:
+                for node in self.nodes.values():
+                    self._actions.set_taint(node, DRAIN_TAINT, True)
+                self._tainted_at = now
+            if now < (settled := self._tainted_at + survey.policy.scale_down.delay_after_taint.seconds):
+                self.due = settled
+            elif self._empty(survey, now):
+                for node in self._remaining:
+                    self._asked_to_delete.add(node.name)
+                    self._gate.delete_node(node, self.managed, survey, now)
+                    self._note_deleted(node.name, now)
+        except NodeGoneError:
+            if not self._asked_to_delete:  # else the watch is about to show it too
+                raise
+        except ClusterError as error:
+            if isinstance(error, ProviderError) and error.kind == "permission":
+                raise KeepError(str(error)) from None
+            self.obstacle, self.due = str(error), now + _RETRY
+
+    def _empty(self, survey: Survey, now: float) -> bool:
+        """Returns whether all of its nodes are."""
+        found = [self._gate.inspect(node, now) for node in self._remaining]
+        living = [fresh for each in found for fresh in each.living]
+        pods, finished = [fresh.obj for fresh in living], [pod for each in found for pod in each.finished]
+        self._note_returns([*pods, *finished])
+        if keep := first_protection(pods, self._snapshot):
+            raise KeepError(keep.summary)
+        landed = [pod for pod in pods if _identity(pod) not in self._pods_at_start] if self.evicting else []
+        if landed := landed or list(self.returned.values()):
+            raise KeepError(f"pod {landed[0].key} landed on it during the drain")
+        if obstacle := self._gate.obstacle(self.managed, survey) or self._unplanned(pods):
+            self.obstacle = obstacle
+            return False
+        if not self.evicting:
+            self.evicting, self._pods_at_start = True, set(map(_identity, (*pods, *finished)))
+        for fresh in living:
+            self._evict(fresh, now)
+        ending = [pod for each in found for pod in each.ending]
+        if ending and not living:
+            self.timed_from = now
+        return not living and not ending
+
+    def _unplanned(self, pods: list[Pod]) -> str:
+        if self.evicting:
+            return ""
+        # Until the watch shows the taint, the plan may rest on a view from before it.
+        if not self._taint_seen.issuperset(self.nodes):
+            return "the taint has not been seen on it"
+        planned = {key for removal in self._removals.values() for key in removal.evictions}
+        return next((f"the plan has not found a place for pod {pod.key}" for pod in pods if pod.key not in planned), "")
+
+    def _evict(self, fresh: Fresh[Pod], now: float) -> None:
+        pod, node = fresh.obj, fresh.obj.spec.node_name
+        self.evicted.append(pod)
+        if self._actions.evict(pod, fresh.version):
+            message = f"evicted pod {pod.key} to remove node {node}"
+            self._record(Deed(now, "eviction", self.managed.group.name, message, node=node, pods=(pod.key,)))
+        else:
+            self.evicted.pop()
+            self.obstacle, self.due = f"a disruption budget refuses the eviction of {pod.key}", now + _RETRY
+
+    def _note_returns(self, pods: Iterable[Pod]) -> None:
+        """A finished pod counts too: the kubelet refuses a pinned one while the old one holds the devices."""
+        workloads = set(map(workload_of, self.evicted)) - {""}
+        for pod in pods if workloads else ():
+            new = _identity(pod) not in self._pods_at_start and not pod.metadata.deletion_timestamp
+            if new and workload_of(pod) in workloads:
+                self.returned[workload_of(pod)] = pod
+
+    def _note_deleted(self, name: str, now: float) -> None:
+        self.deleted.add(name)
+        removal = self._removals[name]
+        message = f"removed node {name} from {removal.group}: {removal.summary}"
+        self._record(Deed(now, "scale-down", removal.group, message, 1, name, reason=removal.reason))
+
+
+def _identity(pod: Pod) -> str:
+    return pod.metadata.uid or pod.key

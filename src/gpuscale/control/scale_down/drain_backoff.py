@@ -1,0 +1,79 @@
+"""Keeps a drain that gained nothing from being repeated at once."""
+
+from collections.abc import Iterable, Mapping
+
+from gpuscale.clusterstate.nodes import Phase
+from gpuscale.clusterstate.retries import workload_of
+from gpuscale.clusterstate.state import GroupView, Survey
+from gpuscale.control.backoff import doubled, forget, postpone
+from gpuscale.control.groups import ManagedGroup
+from gpuscale.control.scale_down.drain import Drain
+from gpuscale.model.config import PolicySpec, RetryReason
+from gpuscale.model.pods import Pod
+from gpuscale.model.snapshot import Snapshot
+from gpuscale.model.wording import listed
+
+_REPLACED_WITHIN = 120.0
+
+
+class DrainBackoff:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._evicted: dict[str, tuple[str, float]] = {}
+        """For each workload that has just lost a pod: the group that was drained, and until when that counts."""
+
+    def note_evictions(self, drain: Drain, now: float) -> None:
+        self._evicted = {name: entry for name, entry in self._evicted.items() if now < entry[1]}
+        for pod in drain.evicted:
+            self._evicted[workload_of(pod)] = drain.managed.group.name, now + _REPLACED_WITHIN
+
+    def note_abandoned(self, drain: Drain, reason: str, survey: Survey, now: float, *, futile: bool) -> None:
+        for workload, pod in drain.returned.items():
+            facts = survey.nodes.get(pod.spec.node_name)
+            if facts and facts.phase is Phase.READY:
+                message = f"a pod of {workload} was evicted, and its replacement landed on the same node"
+                postpone(drain.managed, "pinned", [workload], message, lambda _: None, now)
+        if evicted := set(map(workload_of, drain.evicted)) - {""}:
+            message = (
+                f"pods were evicted from {listed(drain.nodes)} for nothing ({reason}), so their workloads are spared"
+            )
+            self._postpone(drain.managed, "evicted-in-vain", evicted, message, survey.policy, now)
+        if futile:
+            self.note_failure(drain.managed, drain.nodes.keys() - drain.deleted, reason, survey.policy, now)
+
+    def note_failure(
+        self, managed: ManagedGroup, nodes: Iterable[str], reason: str, policy: PolicySpec, now: float
+    ) -> None:
+        self._postpone(managed, "drain-failed", nodes, f"its last drain was given up: {reason}", policy, now)
+
+    def note_purchase(
+        self, pods: Iterable[str], groups: Mapping[str, ManagedGroup], policy: PolicySpec, now: float
+    ) -> None:
+        """A node that is bought for an evicted pod's replacement undoes the drain."""
+        for pod in filter(None, map(self._snapshot.all(Pod).get, pods)) if self._evicted else ():
+            workload = workload_of(pod)
+            group, until = self._evicted.get(workload, ("", now))
+            if workload and now < until and group in groups:
+                message = f"the last time that a pod of {workload} was evicted, a node had to be bought for it"
+                self._postpone(groups[group], "evicted-in-vain", [workload], message, policy, now)
+
+    def _postpone(
+        self,
+        managed: ManagedGroup,
+        reason: RetryReason,
+        names: Iterable[str],
+        message: str,
+        policy: PolicySpec,
+        now: float,
+    ) -> None:
+        first, most = policy.scale_down.delay_after_failure.seconds, policy.backoff.futile_max.seconds
+        postpone(managed, reason, names, message, lambda failures: doubled(max(first, 1), failures, most), now)
+
+
+def forget_drains(managed: ManagedGroup, view: GroupView, survey: Survey, now: float) -> None:
+    def is_over(reason: RetryReason, name: str) -> bool:
+        if reason == "pinned":
+            return not any(workload_of(pod) == name for facts in view.nodes for pod in facts.pods)
+        return reason == "drain-failed" and name not in survey.nodes
+
+    forget(managed, now, is_over)

@@ -1,0 +1,1 @@
+"""Asks for nodes, and sees what comes of that."""

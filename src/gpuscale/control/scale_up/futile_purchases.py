@@ -1,0 +1,150 @@
+"""Notices nodes that were bought in vain, and keeps that from being repeated at once."""
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+
+from gpuscale.clusterstate.nodes import Phase
+from gpuscale.clusterstate.state import GroupView, Survey
+from gpuscale.control.actions import Deed, Record
+from gpuscale.control.backoff import doubled, forget, postpone
+from gpuscale.control.groups import ManagedGroup
+from gpuscale.control.requests import Event, NodeRequest, Stage, Transition
+from gpuscale.model.config import PolicySpec, Retry, RetryReason
+from gpuscale.model.duration import show_duration
+from gpuscale.model.meta import epoch
+from gpuscale.model.pods import Pod
+from gpuscale.model.wording import listed
+from gpuscale.planning.plan import Decision
+from gpuscale.scheduling.cluster import Cluster
+from gpuscale.scheduling.refusal import Refusal
+
+UNUSED_IN_A_ROW = 3
+"""After this many scale-ups whose nodes went unused, a group is slowed."""
+
+
+def purchase_wait(failures: int, policy: PolicySpec) -> float:
+    """It has cost money already, so the first wait is twice that after a request that merely failed."""
+    return doubled(policy.backoff.initial.seconds, failures + 1, policy.backoff.futile_max.seconds)
+
+
+def futile_purchase(group: str, retry: Retry, pods: Iterable[str], now: float) -> Deed:
+    wait = show_duration(epoch(retry.until) - now)
+    text = f"for {wait}, group {group} is not grown for {listed(retry.names, 2)}: {retry.message}"
+    return Deed(now, "scale-up-failed", group, text, pods=tuple(pods), reason=retry.reason)
+
+
+class Purchases:
+    def __init__(self, cluster: Cluster, record: Record) -> None:
+        self._cluster = cluster
+        self._record = record
+        self._last_unused: dict[str, float] = {}
+
+    def note_transitions(
+        self, managed: ManagedGroup, transitions: Sequence[Transition], policy: PolicySpec, now: float
+    ) -> None:
+        pods = self._cluster.snapshot.all(Pod)
+        for request in managed.requests.open:
+            if not request.pods_ran and request.purpose.last_pods:
+                request.pods_ran = any(key in pods and pods[key].spec.node_name for key in request.purpose.last_pods)
+        for request, left, reached in transitions:
+            if reached is Stage.USED and request.digest:
+                forget(managed, now, lambda reason, _: reason == "unused")
+            elif reached is Stage.GONE and left in (Stage.READY, Stage.SURPLUS) and not _is_held_back(request, managed):
+                self._note_unused(managed, request, policy, now)
+
+    def review(self, managed: ManagedGroup, view: GroupView, decision: Decision, survey: Survey, now: float) -> bool:
+        """Returns whether the plan must be made again."""
+        before = managed.state.status
+        broken = self._give_back_broken_sets(managed, view, decision, survey, now)
+        self._refuse_repeat(managed, decision, survey, now)
+        return broken or managed.state.status != before
+
+    def _give_back_broken_sets(
+        self, managed: ManagedGroup, view: GroupView, decision: Decision, survey: Survey, now: float
+    ) -> bool:
+        requests = managed.requests
+        going = {removal.node for removal in decision.plan.scale_down}
+        for request in requests.at(Stage.SURPLUS):
+            if request.node not in going and not view.state.out_of_reach:
+                requests.signal(request, Event.NODE_KEPT, now)
+        counted_on = {promise.node for promise in decision.promises}
+
+        def is_stranded(request: NodeRequest) -> bool:
+            if view.group.spec.unit and view.status.backoff and request.node not in counted_on:
+                return survey.nodes[request.node].phase is Phase.STARTING
+            return not request.purpose.pods and bool(request.purpose.gangs & decision.broken_gangs)
+
+        stranded = [r for r in requests.at(Stage.REGISTERED, Stage.READY) if not r.judged and is_stranded(r)]
+        for request in stranded:
+            request.judged = True
+            requests.signal(request, Event.SET_BROKEN, now)
+        # A gang also breaks when its owner changes it, and then has no reason to wait.
+        if stranded and any(each.status.backoff for each in survey.groups.values()):
+            pods = [pod for request in stranded for pod in request.purpose.last_pods]
+            names = {name for request in stranded for name in request.purpose.gangs or request.purpose.last_pods}
+            message = "only part of the nodes that were asked for together came, and those were deleted again"
+            self._postpone(managed, "incomplete-set", names, pods, message, survey)
+        return bool(stranded)
+
+    def _refuse_repeat(self, managed: ManagedGroup, decision: Decision, survey: Survey, now: float) -> None:
+        """A plan that buys from a group while a new node of it stands idle expects what that node did not give."""
+        up = next((up for up in decision.plan.scale_up if up.group == managed.group.name), None)
+        wanted = {pod for node in up.nodes for pod in node.pods} if up else set()
+        if not wanted and not (up and any(node.headroom for node in up.nodes)):
+            return
+        for request in managed.requests.at(Stage.REGISTERED, Stage.READY):
+            facts = survey.nodes[request.node]
+            if request.judged or request.node in decision.occupied or facts.workload or facts.draining:
+                continue
+            request.judged = True
+            if again := sorted(wanted.intersection(request.purpose.last_pods)):
+                why = self._why_not(again[0], request.node)
+                message = f"node {request.node} was bought for {again[0]}, and cannot run it: {why}"
+                self._postpone(managed, "does-not-fit", again, again, message, survey)
+            else:
+                self._note_unused(managed, request, survey.policy, now)
+
+    def _postpone(
+        self,
+        managed: ManagedGroup,
+        reason: RetryReason,
+        names: Iterable[str],
+        pods: list[str],
+        message: str,
+        survey: Survey,
+    ) -> None:
+        if retry := postpone(managed, reason, names, message, partial(purchase_wait, policy=survey.policy), survey.now):
+            self._record(futile_purchase(managed.group.name, retry, pods, survey.now))
+
+    def _why_not(self, pod: str, node: str) -> str:
+        cluster = self._cluster
+        answer = cluster.filters.check(cluster.kinds.kind_of(cluster.snapshot.all(Pod)[pod]), cluster.hosts[node])
+        return (
+            str(answer)
+            if isinstance(answer, Refusal)
+            else "it cannot be placed there with the rest of its gang or unit"
+        )
+
+    def _note_unused(self, managed: ManagedGroup, request: NodeRequest, policy: PolicySpec, now: float) -> None:
+        """The brake on loops that no other rule foresees. Nodes that were on their way together count once."""
+        group, rules = managed.group.name, policy.backoff
+        if request.asked < self._last_unused.get(group, request.asked):
+            return
+        self._last_unused[group] = now
+        # Pods that found room elsewhere are no sign of a loop, and the next ones may really need the group.
+        most = (rules.max if request.pods_ran else rules.futile_max).seconds
+
+        def wait(failures: int) -> float:
+            return doubled(rules.initial.seconds, failures - UNUSED_IN_A_ROW + 1, most) * (failures >= UNUSED_IN_A_ROW)
+
+        message = f"its new nodes keep going unused, most recently {request.node}"
+        retry = postpone(managed, "unused", [group], message, wait, now)
+        if retry and retry.failures >= UNUSED_IN_A_ROW:
+            text = f"group {group} is slowed, and not grown for {show_duration(wait(retry.failures))}: {message}"
+            self._record(Deed(now, "scale-up-failed", group, text, reason="unused"))
+
+
+def _is_held_back(request: NodeRequest, managed: ManagedGroup) -> bool:
+    """Whether what it was bought for has a growing wait of its own, so that other pods need not suffer for it."""
+    names = {*request.purpose.last_pods, *request.purpose.last_gangs}
+    return any(retry.failures > 1 and not names.isdisjoint(retry.names) for retry in managed.state.status.retries)

@@ -1,0 +1,161 @@
+"""Devices that are there and idle, and still cannot be had."""
+
+from dataclasses import replace as altered
+
+from gpuscale.diagnosis.answers import Finding
+from gpuscale.diagnosis.context import Context
+from gpuscale.diagnosis.devices.driver_chain import plugin_pod, read_log, restart_plugin
+from gpuscale.diagnosis.devices.values import values_of
+from gpuscale.diagnosis.node_verdicts import Standing, device_resources, requests_on
+from gpuscale.diagnosis.snippets import kubectl_on, with_paste
+from gpuscale.model.codec import fingerprint
+from gpuscale.model.dra import ResourceClaim
+from gpuscale.model.meta import Toleration
+from gpuscale.model.pods import Pod
+from gpuscale.model.wording import counted, listed
+from gpuscale.scheduling.dra.allocator import Grant, allocate
+from gpuscale.scheduling.dra.claims import Need, ResolvedClaim
+from gpuscale.scheduling.dra.layout import places
+from gpuscale.scheduling.dra.pools import View
+from gpuscale.scheduling.node_info import Host
+from gpuscale.scheduling.pod_classes import PodKind
+from gpuscale.scheduling.refusal import CLAIMS, INSUFFICIENT, Refusal
+
+
+def is_about_devices(refusal: Refusal, kind: PodKind) -> bool:
+    return refusal.cause == CLAIMS or (refusal.cause == INSUFFICIENT and refusal.subject in device_resources(kind))
+
+
+def removable_cause(kind: PodKind, nearby: list[Standing], context: Context) -> Finding | None:
+    """A reason other than honest use, on a node where only devices are in the way."""
+    hosts = [each.host for each in nearby if all(is_about_devices(refusal, kind) for refusal in each.refusals)]
+    checks = (_incomplete, _unhealthy_resources, _tainted_devices, _stale_claims, _constraints)
+    return next((finding for check in checks for host in hosts if (finding := check(kind, host, context))), None)
+
+
+def allocates(claims: tuple[ResolvedClaim, ...], host: Host, *, constrained: bool = True) -> Grant | None:
+    answer = allocate(claims, host.views, constrained=constrained) if claims else None
+    return answer if isinstance(answer, Grant) else None
+
+
+def _incomplete(kind: PodKind, host: Host, context: Context) -> Finding | None:
+    needs = [need for options in requests_on(kind, host, context) for need in options]
+    for pool in (view.pool for view in host.views if view.pool.problem):
+        if any(pool.layout.verdicts(need).usable & ~pool.ledger.taken for need in needs):
+            summary = f"the scheduler ignores pool {pool} on {host.name}: {pool.problem}"
+            return Finding("pool-incomplete", summary, fix=restart_plugin(context.survey.nodes[host.name]))
+    return None
+
+
+def _log_fix(host: Host, context: Context, advice: str) -> str:
+    plugin = plugin_pod(context.survey.nodes[host.name])
+    return with_paste(advice, read_log(plugin)) if plugin else f"{advice}."
+
+
+def _unhealthy_resources(kind: PodKind, host: Host, context: Context) -> Finding | None:
+    capacity = host.node.status.capacity
+    short = [
+        name for name in device_resources(kind) if host.allocatable.get(name) and kind.requests[name] > host.free[name]
+    ]
+    lost = {name: capacity[name].units - host.allocatable[name] for name in short if name in capacity}
+    if not short or any(kind.requests[name] > host.free[name] + lost.get(name, 0) for name in short):
+        return None
+    name = short[0]
+    summary = (
+        f"{lost[name]} of the {capacity[name]} {name} on {host.name} {'is' if lost[name] == 1 else 'are'} "
+        f"unhealthy, which leaves {max(host.free[name], 0)} free of the {kind.requests[name]} it needs"
+    )
+    warning = "Restarting the plugin clears the mark without testing the GPU."
+    return Finding(
+        "gpus-unhealthy",
+        summary,
+        [warning],
+        _log_fix(host, context, "Look for an Xid error in the plugin's log, then reboot or replace the node"),
+    )
+
+
+def _tainted_devices(kind: PodKind, host: Host, context: Context) -> Finding | None:
+    if not any(device.taints for view in host.views for device in view.pool.layout.devices):
+        return None
+    anything = (Toleration(operator="Exists"),)
+
+    def tolerant(need: Need) -> Need:
+        return altered(need, tolerations=anything, key=need.key + fingerprint(anything))
+
+    claims = context.cluster.filters.claims_to_allocate(kind, host)
+    grant = allocates(
+        tuple(altered(c, requests=tuple(tuple(map(tolerant, o)) for o in c.requests)) for c in claims), host
+    )
+    devices = [host.views[pick.view].pool.layout.devices[pick.place] for pick in grant.picks] if grant else []
+    if tainted := [f"{device.name} ({taint})" for device in devices for taint in device.taints if taint.blocks]:
+        fix = _log_fix(
+            host, context, "Mend the device, or tolerate the taint in the request. The driver's log has the fault"
+        )
+        return Finding("gpus-unhealthy", f"it would fit on {host.name} but for the taint on {listed(tainted)}", fix=fix)
+    return None
+
+
+def _is_dead(claim: ResourceClaim, context: Context) -> bool:
+    owner = claim.metadata.controller
+    users = [(each.name, each.uid) for each in claim.status.reserved_for if each.resource in ("", "pods")]
+    if len(users) < len(claim.status.reserved_for) or Pod in context.snapshot.unknown:
+        return False
+    users = users or ([(owner.name, owner.uid)] if owner and owner.kind == "Pod" else [])
+    for name, uid in users:
+        pod = context.snapshot.get(Pod, f"{claim.namespace}/{name}")
+        if pod and not pod.finished and (not uid or pod.metadata.uid in ("", uid)):
+            return False
+    return bool(users or claim.metadata.deletion_timestamp)
+
+
+def _stale_claims(kind: PodKind, host: Host, context: Context) -> Finding | None:
+    cluster = context.cluster
+    keys = sorted({key for view in host.views for key in cluster.devices.holders.get(view.pool.key, ())})
+    dead = [claim for key in keys if (claim := context.snapshot.get(ResourceClaim, key)) and _is_dead(claim, context)]
+    with cluster.trial():
+        for claim in dead:
+            cluster.release_claim(claim)
+        if not dead or isinstance(cluster.filters.check(kind, host), Refusal):
+            return None
+    held = listed(result.device for claim in dead for result in claim.results)
+    summary = f"claim {listed(claim.key for claim in dead)}, whose pods are gone, still holds {held} on {host.name}"
+    unblock = '{"metadata":{"finalizers":null}}'
+    commands = (
+        kubectl_on(c, "patch", "resourceclaim", c.name, "--type=merge", "-p", unblock)
+        if c.metadata.deletion_timestamp
+        else kubectl_on(c, "delete", "resourceclaim", c.name)
+        for c in dead
+    )
+    return Finding(
+        "stale-claim", summary, fix=with_paste("Once sure that nothing still uses the device", "\n".join(commands))
+    )
+
+
+def _constraints(kind: PodKind, host: Host, context: Context) -> Finding | None:
+    claims = context.cluster.filters.claims_to_allocate(kind, host)
+    if (
+        not any(claim.constraints for claim in claims)
+        or allocates(claims, host)
+        or not allocates(claims, host, constrained=False)
+    ):
+        return None
+    rules = [
+        (c.match_attribute or c.distinct_attribute, bool(c.match_attribute))
+        for claim in claims
+        for c in claim.constraints
+    ]
+    evidence = []
+    for need in (need for options in requests_on(kind, host, context) for need in options if need.constraints):
+        free = [(v.pool.layout, v.pool.layout.devices[p]) for v in host.views for p in places(free_places(need, v))]
+        names = {name.rpartition("/")[2] for name, _ in rules}
+        evidence += [
+            f"Request {need.name} has {counted(len(free), 'free device')}. {line}" for line in values_of(names, free)
+        ]
+    wanted = listed(f"{'the same' if same else 'a different'} {name}" for name, same in rules)
+    return Finding(
+        "constraint-unsatisfied", f"enough devices are free on {host.name}, but no set of them has {wanted}", evidence
+    )
+
+
+def free_places(need: Need, view: View) -> int:
+    return view.pool.layout.verdicts(need).usable & view.visible & ~view.pool.ledger.taken

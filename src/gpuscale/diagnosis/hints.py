@@ -1,0 +1,66 @@
+"""Help with an object that is missing, and warnings for a pod that fits."""
+
+from collections.abc import Iterable
+
+from gpuscale.diagnosis.answers import Finding
+from gpuscale.diagnosis.context import Context
+from gpuscale.diagnosis.snippets import kubectl_on, with_paste, yaml_text
+from gpuscale.hardware.accelerators import resource_vendor
+from gpuscale.model.dra import DeviceClass, ResourceClaim, ResourceClaimTemplate
+from gpuscale.model.meta import Object
+from gpuscale.model.pods import Pod
+from gpuscale.model.wording import listed, nearest
+from gpuscale.scheduling.pod_classes import PodKind
+from gpuscale.scheduling.refusal import Refusal
+
+_MISSING: dict[str, tuple[type[Object], str]] = {
+    "device-class-missing": (DeviceClass, "deviceClassName"),
+    "claim-template-missing": (ResourceClaimTemplate, "resourceClaimTemplateName"),
+    "claim-missing": (ResourceClaim, "resourceClaimName"),
+}
+
+
+def missing_object(pod: Pod, refusal: Refusal, context: Context) -> Finding:
+    if refusal.cause == "stale-claim":
+        fix = with_paste(
+            "Make the claim again once it has gone. To see what still uses it",
+            kubectl_on(pod, "describe", "resourceclaims"),
+        )
+        return Finding(refusal.cause, str(refusal), fix=fix)
+    if refusal.cause not in _MISSING:
+        return Finding(refusal.cause, str(refusal))
+    struct, field = _MISSING[refusal.cause]
+    wanted = refusal.subject.split()[1]
+    every = context.snapshot.all(struct).values()
+    here = sorted(each.name for each in every if struct is DeviceClass or each.namespace == pod.namespace)
+    where = "The cluster" if struct is DeviceClass else f"Namespace {pod.namespace}"
+    evidence = [f"{where} has {listed(here, 8) or f'no {struct.__name__}'}."]
+    evidence += [f"One of that name is in namespace {each.namespace}." for each in every if each.name == wanted][:1]
+    fix = ""
+    if wanted in ("gpu.nvidia.com", "mig.nvidia.com") and "gpu.nvidia.com" not in here:
+        fix = "Install NVIDIA's DRA driver, with resources.gpus.enabled=true and gpuResourcesEnabledOverride=true."
+    elif close := nearest(wanted, here):
+        fix = with_paste("If this one was meant", f"{field}: {yaml_text(close)}")
+    return Finding(refusal.cause, str(refusal), evidence, fix)
+
+
+def remarks_on_fit(pod: Pod, kind: PodKind, fits: Iterable[str], context: Context) -> list[str]:
+    """What can still go wrong once the scheduler has placed it."""
+    remarks = []
+    if pod.spec.scheduler_name != "default-scheduler":
+        remarks.append(f"It is for the scheduler {pod.spec.scheduler_name}, whose own rules gpuscale does not model.")
+    several = [name for name, amount in kind.requests.items() if resource_vendor(name) and amount > 1]
+    nodes = [context.survey.nodes[name] for name in fits]
+    if shared := [
+        f.host.name for f in nodes if any(" x" in g.sharing and set(g.names) & set(several) for g in f.inventory.gpus)
+    ]:
+        remarks.append(
+            f"On {listed(shared)} it would get replicas of a shared GPU, and the plugin may refuse more than one."
+        )
+    if doubled := [
+        f.host.name for f in nodes if {"dra", "device-plugin"} <= {g.via for g in f.inventory.gpus if g.allocatable}
+    ]:
+        remarks.append(
+            f"On {listed(doubled)} a device plugin and a DRA driver offer the same GPUs, so two pods may get one."
+        )
+    return remarks

@@ -1,0 +1,88 @@
+"""The cheapest packing that HiGHS finds within a fixed amount of work.
+
+Whole numbers of bins are fixed bit by bit from the linear program's choice, and the last few are left to branch and
+bound. Then handfuls of bins are packed again, the most wasteful first. Work is limited by counts, never by time, so the
+same problem always gets the same answer.
+"""
+
+import random
+from collections import Counter
+from collections.abc import Sequence
+
+from gpuscale.planning.packing.column_generation import Master
+from gpuscale.planning.packing.problem import Pattern, Problem
+
+_FIRST_ROUNDS = 15
+_LATER_ROUNDS = 3
+_ENDGAME_BINS = 8
+_REPACKS = 10
+_REPACKED_BINS = 5
+_CLOSE_ENOUGH = 1.015
+
+
+def solve(problem: Problem) -> Counter[Pattern]:
+    """How many bins to fill in each way. Items that the limits leave no room for are left out."""
+    master = _dive(problem)
+    bins, dice = list(master.chosen.elements()), random.Random(0)
+
+    def waste(pattern: Pattern) -> float:
+        return problem.bins[pattern[0]].cost - float(sum(master.rough.values[item] * n for item, n in pattern[1]))
+
+    for _ in range(_REPACKS):
+        if len(bins) <= _REPACKED_BINS or _cost(problem, bins) <= master.rough.cost * _CLOSE_ENOUGH:
+            break
+        bins.sort(key=waste, reverse=True)
+        worst = dice.sample(range(4), 2)
+        others = dice.sample([i for i in range(len(bins)) if i not in worst], _REPACKED_BINS - 2)
+        freed = [bins[i] for i in (*worst, *others)]
+        kept = [pattern for i, pattern in enumerate(bins) if i not in worst and i not in others]
+        bins = kept + _repacked(problem, freed, kept)
+    return Counter(bins)
+
+
+def _dive(problem: Problem) -> Master:
+    master = Master(problem)
+    master.start([*master.rough_patterns(), *master.singles()])
+    choice = master.relax(_FIRST_ROUNDS)
+    while sum(choice.values()) > _ENDGAME_BINS:
+        whole = {pattern: int(amount + 1e-6) for pattern, amount in choice.items() if amount > 1 - 1e-6}
+        surest = sorted(choice, key=choice.__getitem__, reverse=True)[: 1 + int(sum(choice.values())) // 12]
+        before = master.demand.sum()
+        for pattern, times in (whole or dict.fromkeys(surest, 1)).items():
+            master.fix(pattern, times)
+        if master.demand.sum() == before:
+            break
+        master.start(list(master.columns))
+        choice = master.relax(_LATER_ROUNDS)
+    if master.demand.any():
+        master.finish()
+    return master
+
+
+def _cost(problem: Problem, bins: Sequence[Pattern]) -> float:
+    return sum(problem.bins[holder].cost for holder, _ in bins)
+
+
+def _repacked(problem: Problem, freed: list[Pattern], kept: list[Pattern]) -> list[Pattern]:
+    """The freed bins' items packed afresh, in the room that the others leave; or as they were, if that is cheaper."""
+    demand: Counter[int] = Counter()
+    for _, held in freed:
+        demand.update(dict(held))
+    items, taken = sorted(demand), Counter(holder for holder, _ in kept)
+    limits = range(len(problem.bins[0].charges))
+    rooms = [max(1 - sum(problem.bins[holder].charges[i] for holder, _ in kept), 1e-12) for i in limits]
+    holders = [
+        b for b, each in enumerate(problem.bins) if each.most > taken[b] and not demand.keys().isdisjoint(each.fits)
+    ]
+    bins = [
+        each._replace(
+            most=each.most - taken[b],
+            fits={place: each.fits[item] for place, item in enumerate(items) if item in each.fits},
+            charges=[charge / room for charge, room in zip(each.charges, rooms, strict=True)],
+        )
+        for b in holders
+        for each in [problem.bins[b]]
+    ]
+    master = _dive(Problem([demand[item] for item in items], bins))
+    again = [(holders[b], tuple((items[place], n) for place, n in held)) for b, held in master.chosen.elements()]
+    return again if not master.demand.any() and _cost(problem, again) <= _cost(problem, freed) else freed

@@ -1,0 +1,1 @@
+"""Putting pods on nodes, for scale-up and scale-down alike."""

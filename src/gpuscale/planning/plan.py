@@ -1,0 +1,75 @@
+"""A plan. Its field names, in camel case, are the JSON output of `plan`."""
+
+from typing import NamedTuple
+
+from gpuscale.clusterstate.availability import Obstacle
+from gpuscale.clusterstate.memory import Promise
+from gpuscale.model.meta import Entry
+
+
+class NewNode(Entry):
+    pods: list[str]
+    headroom: list[str] = []
+
+
+class ScaleUp(Entry):
+    group: str
+    add: int
+    price_per_hour: float | None
+    """Of all the nodes added; None where the group has no price."""
+    reasons: list[str]
+    """Any of: pods, headroom, min-size, limit-min, learning."""
+    nodes: list[NewNode]
+
+
+class Waiting(Entry):
+    pod: str
+    cause: str
+    summary: str
+    groups: list[Obstacle] = []
+
+
+class Removal(Entry):
+    node: str
+    group: str
+    price_per_hour: float | None
+    reason: str
+    """One of: empty, underutilized, unready, failed-boot, incomplete-set."""
+    summary: str
+    evictions: list[str]
+    unit: str = ""
+    """Nodes with the same unit go together or not at all."""
+
+
+class Kept(Entry):
+    node: str
+    group: str
+    cause: str
+    summary: str
+
+
+class Plan(Entry):
+    scale_up: list[ScaleUp] = []
+    waiting: list[Waiting] = []
+    scale_down: list[Removal] = []
+    kept: list[Kept] = []
+    added_price_per_hour: float | None = 0.0
+    lower_bound: float | None = None
+    """No set of new nodes serves the same pods for less."""
+    removed_price_per_hour: float | None = 0.0
+    notes: list[str] = []
+
+
+class Decision(NamedTuple):
+    """A plan, with what a controller needs to carry it out."""
+
+    plan: Plan
+    promises: list[Promise]
+    """For nodes already on their way."""
+    purchases: list[Promise]
+    """For the nodes that the plan adds."""
+    broken_gangs: set[str]
+    occupied: set[str]
+    """The nodes that pending pods or headroom are placed on."""
+    schedulable: dict[str, str]
+    """Pending pods that the scheduler could bind now, each with a node that has room for it."""

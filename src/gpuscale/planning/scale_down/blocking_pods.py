@@ -1,0 +1,58 @@
+"""The pods that keep their node."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from gpuscale.model.pods import Pod
+from gpuscale.model.snapshot import Snapshot
+from gpuscale.model.workloads import StatefulSet
+from gpuscale.scheduling.gangs import gang_of
+
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+SAFE_VOLUMES = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
+SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+
+_ORDER = ("not-safe-to-evict", "no-controller", "running-job", "local-storage", "system-pod")
+
+
+class Keep(NamedTuple):
+    cause: str
+    summary: str
+
+
+def first_protection(pods: Iterable[Pod], snapshot: Snapshot) -> Keep | None:
+    keeps = [keep for pod in pods if (keep := protection_of(pod, snapshot))]
+    return min(keeps, key=lambda keep: _ORDER.index(keep.cause), default=None)
+
+
+def protection_of(pod: Pod, snapshot: Snapshot) -> Keep | None:
+    notes = pod.metadata.annotations
+    if notes:
+        if notes.get(DO_NOT_DISRUPT, "false") != "false":
+            return Keep("not-safe-to-evict", f"pod {pod.key} is annotated {DO_NOT_DISRUPT}")
+        if notes.get(SAFE_TO_EVICT) == "true":
+            return None
+        if SAFE_TO_EVICT in notes:
+            return Keep("not-safe-to-evict", f"pod {pod.key} is annotated safe-to-evict={notes[SAFE_TO_EVICT]}")
+    owner = pod.metadata.controller
+    if owner is None:
+        return Keep("no-controller", f"pod {pod.key} has no controller to make it again")
+    if gang := gang_of(pod, snapshot):
+        return Keep("running-job", f"pod {pod.key} is a member of gang {gang.name}")
+    if owner.kind == "StatefulSet" and owner.api_version in ("", "apps/v1"):
+        stateful = snapshot.get(StatefulSet, f"{pod.namespace}/{owner.name}")
+        if stateful and stateful.metadata.owner_references:
+            above = stateful.metadata.owner_references[0]
+            return Keep("running-job", f"pod {pod.key} belongs to {above.kind} {above.name}")
+        if group := pod.metadata.labels.get("leaderworkerset.sigs.k8s.io/name"):
+            return Keep("running-job", f"pod {pod.key} belongs to LeaderWorkerSet {group}")
+    elif owner.kind != "ReplicaSet":
+        return Keep("running-job", f"pod {pod.key} belongs to {owner.kind} {owner.name}")
+    for volume in pod.spec.volumes:
+        local = volume.host_path is not None or (volume.empty_dir is not None and volume.empty_dir.medium != "Memory")
+        if local and volume.name not in (name.strip() for name in notes.get(SAFE_VOLUMES, "").split(",")):
+            return Keep("local-storage", f"pod {pod.key} keeps data on the node, in volume {volume.name}")
+    if pod.metadata.namespace == "kube-system":
+        return Keep("system-pod", f"pod {pod.key} is in kube-system")
+    return None

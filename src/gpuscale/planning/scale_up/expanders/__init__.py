@@ -1,0 +1,1 @@
+"""How the groups to grow are chosen."""

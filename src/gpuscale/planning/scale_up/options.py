@@ -1,0 +1,113 @@
+"""A group as something to buy from."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+from gpuscale.clusterstate.availability import closed
+from gpuscale.clusterstate.fit import Fit
+from gpuscale.clusterstate.state import GroupView
+from gpuscale.clusterstate.template_nodes import NEW
+from gpuscale.hardware.prediction import UNKNOWABLE_LABELS
+from gpuscale.model.config import PolicySpec
+from gpuscale.model.meta import Requirement, equalities
+from gpuscale.model.nodes import ZONE
+from gpuscale.model.pods import Pod
+from gpuscale.planning.limits import Charge
+from gpuscale.scheduling.pod_classes import PodKind
+from gpuscale.scheduling.refusal import Refusal
+
+_MEMORY_TOLERANCE = 0.015  # equal machines report slightly different memory
+
+
+class Offer:
+    def __init__(self, view: GroupView, charge: Charge, policy: PolicySpec, now: float) -> None:
+        self.view = view
+        self.name = view.name
+        self.blueprint = view.blueprint
+        self.nodes = view.group.unit_size
+        """How many nodes the smallest purchase has."""
+        self.charge = charge
+        self.price = view.group.spec.price_per_hour
+        self.closed = closed(view, policy, now)
+        self.assumed_labels: dict[str, str] = {}
+        """Labels that pods want and that only a real node can confirm."""
+        self._policy = policy
+        self._fits: dict[PodKind, Fit | Refusal] = {}
+
+    @cached_property
+    def cost(self) -> float:
+        """The price of the smallest purchase. With no price: its accelerators, then its CPU and memory."""
+        if self.price is not None:
+            return self.price * self.nodes
+        inventory, allocatable = self.blueprint.inventory, self.blueprint.allocatable
+        devices = sum(pool.total for pool in inventory.pools if pool.counts)
+        accelerators = inventory.physical_gpus or devices
+        return self.nodes * (
+            accelerators * 1e4 + allocatable.get("cpu", 0) / 1000 + allocatable.get("memory", 0) / 2**33
+        )
+
+    @cached_property
+    def priority(self) -> float:
+        """A group that no pattern matches comes last."""
+        if not self._policy.priorities:
+            return 0
+        import re2
+
+        matching = (e.priority for e in self._policy.priorities if any(re2.fullmatch(p, self.name) for p in e.groups))
+        return max(matching, default=float("-inf"))
+
+    def fit(self, kind: PodKind) -> Fit | Refusal:
+        fit = self._fits.get(kind)
+        if fit is None:
+            fit = self._fits[kind] = self._fit(kind)
+        return fit
+
+    def _fit(self, kind: PodKind) -> Fit | Refusal:
+        template = self.blueprint.template
+        if template.problem:
+            return Refusal("unknown", f"its new nodes cannot be predicted: {template.problem}")
+        # A gang that is confined to the next new unit or host selects a label that only that purchase will have.
+        selector = kind.sample.spec.node_selector or {}
+        confined = {k: v for k, v in selector.items() if v.endswith(NEW) and v.startswith(f"{self.name}#")}
+        fit = self.blueprint.fit(kind, confined)
+        if isinstance(fit, Refusal) and fit.cause == "node-selector" and self.assumed_labels:
+            hopeful = self.blueprint.fit(kind, self.assumed_labels)
+            return hopeful._replace(guessed=True) if isinstance(hopeful, Fit) else fit
+        return fit
+
+    def assume_labels_for(self, pods: Iterable[Pod]) -> None:
+        if not self.blueprint.template.learned and self.blueprint.inventory.gpus:
+            for wanted in (r for pod in pods for r in _requirements(pod) if r.key.startswith(UNKNOWABLE_LABELS)):
+                if wanted.key not in self.blueprint.template.labels and (value := _satisfying(wanted)):
+                    self.assumed_labels.setdefault(wanted.key, value)
+
+    def is_twin_of(self, other: "Offer") -> bool:
+        """Whether the two are equal groups in different zones."""
+        mine, theirs = self.blueprint, other.blueprint
+        if (self.price, self.nodes) != (other.price, other.nodes):
+            return False
+        if mine.template.labels.get(ZONE) == theirs.template.labels.get(ZONE) or self.priority != other.priority:
+            return False
+        a, b = ([(g.physical, g.allocatable, g.via) for g in each.inventory.gpus] for each in (mine, theirs))
+        sizes = [{g.memory for g in each.inventory.gpus if g.memory} for each in (mine, theirs)]
+        memory = [each.allocatable.get("memory", 0) for each in (mine, theirs)]
+        return (
+            a == b
+            and (sizes[0] == sizes[1] or not all(sizes))  # an unlabelled node does not tell
+            and mine.allocatable.get("cpu") == theirs.allocatable.get("cpu")
+            and max(memory) - min(memory) <= _MEMORY_TOLERANCE * max(memory)
+        )
+
+
+def _requirements(pod: Pod) -> Iterator[Requirement]:
+    if pod.spec.node_selector:
+        yield from equalities(pod.spec.node_selector)
+    if required := pod.spec.required_nodes:
+        yield from (r for term in required.node_selector_terms for r in term.match_expressions)
+
+
+def _satisfying(wanted: Requirement) -> str:
+    value = wanted.values[0] if wanted.values else "0"
+    if wanted.operator in ("Gt", "Lt") and value.isdecimal() and len(value) < 19:
+        return str(int(value) + (1 if wanted.operator == "Gt" else -1))
+    return value if wanted.operator in ("In", "Exists") else ""

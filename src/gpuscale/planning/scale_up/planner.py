@@ -1,0 +1,329 @@
+"""Which groups grow, by how much, and for which pods."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from gpuscale.clusterstate.availability import Obstacle
+from gpuscale.clusterstate.memory import Promise, State
+from gpuscale.clusterstate.nodes import Phase
+from gpuscale.clusterstate.retries import postponed
+from gpuscale.clusterstate.state import Survey
+from gpuscale.model.nodes import DELETING, HOSTNAME
+from gpuscale.model.pods import Pod
+from gpuscale.model.wording import counted
+from gpuscale.planning.limits import Limits
+from gpuscale.planning.placement.batches import Batch, batch_up, seats_of
+from gpuscale.planning.placement.headroom import headroom_name, headroom_pods
+from gpuscale.planning.plan import NewNode, ScaleUp, Waiting
+from gpuscale.planning.scale_up.minimums import grow_to_limit_minimums, grow_to_min_sizes
+from gpuscale.planning.scale_up.new_nodes import Cart
+from gpuscale.planning.scale_up.options import Offer
+from gpuscale.planning.scale_up.placer import Server, is_real
+from gpuscale.planning.scale_up.reasons import explain_wait
+from gpuscale.planning.scale_up.upcoming import match_promises, promised_seats, stand_up
+from gpuscale.scheduling.cluster import Cluster
+from gpuscale.scheduling.gangs import Gang, gang_of, held_back, members_on_nodes
+from gpuscale.scheduling.node_info import Host
+
+NO_SCALE_UP = "gpuscale.dev/scale-up"
+"""A pod annotated with "false" brings no node."""
+_Closed = tuple[tuple[str, str], ...]
+"""The groups that may not grow for some pods, each with the reason."""
+
+
+class ScaleUpPlanner:
+    """Leaves its nodes and placements in the cluster's trial, for scale-down to work around."""
+
+    def __init__(self, cluster: Cluster, survey: Survey, limits: Limits, state: State, now: float) -> None:
+        self._cluster = cluster
+        self._survey = survey
+        self.waiting: list[Waiting] = []
+        self.notes: list[str] = []
+        self.broken_gangs: set[str] = set()
+        self._batches: list[Batch] = []
+        self._gang_names: dict[str, str] = {}
+        self._batching = state.batching
+        self._closed_to: dict[Batch, _Closed] = {}
+        self._pending = sorted(
+            (pod for pod in cluster.snapshot.pending_pods() if not pod.belongs_to_node),
+            key=lambda pod: (pod.metadata.created, pod.key),
+        )
+        # The pods that replace evicted ones must not be judged against a node, and pods, that are about to go.
+        for name, facts in survey.nodes.items():
+            if facts.phase is Phase.LEAVING or (facts.draining and name in state.evicting):
+                cluster.remove_host(facts.host)
+                cluster.release_claims([pod for pod in facts.pods if pod.metadata.deletion_timestamp])
+        offers = [Offer(view, limits.unit_charge(view), survey.policy, now) for view in survey.groups.values()]
+        for offer in offers:
+            if why := state.dry_run.get(offer.name):
+                offer.closed = offer.closed or Obstacle(offer.name, "group-dry-run", f"it is only a dry run: {why}")
+        choosy = [pod for pod in self._pending if pod.spec.node_selector or pod.spec.affinity]
+        for offer in offers if choosy else ():
+            offer.assume_labels_for(choosy)
+        self.cart = Cart(cluster, offers, limits, survey.policy.max_nodes_per_step)
+        awaited = {promise.node for promise in state.promises}
+        self.arriving = {host: offer.name for offer in offers for host in stand_up(cluster, offer, awaited)}
+        self._matched = match_promises(state.promises, self.arriving, cluster)
+        promised = promised_seats(self._matched, self._pending, cluster)
+        draining = [
+            facts
+            for view in survey.groups.values()
+            for facts in view.nodes
+            if facts.draining and facts.phase is Phase.READY and facts.host.name not in state.deleting
+            if DELETING not in facts.host.node.metadata.annotations
+        ]
+        self.server = Server(self.cart, survey, self.arriving, promised, draining)
+
+    def run(self) -> None:
+        snapshot, cutoff = self._cluster.snapshot, self._survey.policy.expendable_pods_priority_cutoff
+        loose: list[Pod] = []
+        expendable: list[Pod] = []
+        gangs: dict[Gang, list[Pod]] = {}
+        statuses = (view.status for view in self._survey.groups.values())
+        passed_over = postponed(statuses, self._survey.now, "not-tried", "not-scheduled")
+        for pod in self._pending:
+            if pod.key in snapshot.over_quota:
+                self._wait([pod], "quota-exceeded", snapshot.over_quota[pod.key])
+            elif reason := held_back(pod, snapshot):
+                self._wait([pod], "scheduling-gated", reason)
+            elif reason := passed_over.get(pod.key, ""):
+                self._wait([pod], "not-scheduled", reason)
+            elif pod.priority < cutoff or pod.metadata.annotations.get(NO_SCALE_UP) == "false":
+                expendable.append(pod)
+            elif gang := gang_of(pod, snapshot):
+                gangs.setdefault(gang, []).append(pod)
+                self._gang_names[pod.key] = gang.name
+            else:
+                loose.append(pod)
+        self.notes += grow_to_min_sizes(self.cart)
+        for closed, (its_pods, its_gangs) in self._by_closed_groups(loose, gangs).items():
+            first = len(self._batches)
+            with self.cart.closing(dict(closed)):
+                self._serve(its_pods, its_gangs)
+            self._closed_to |= dict.fromkeys(self._batches[first:] if closed else (), closed)
+        self.notes += self.server.expanders.notes
+        self._report_waiting()
+        for batch in batch_up(self._cluster, expendable):
+            self.server.ready.seat(batch)
+            priority = batch.pods[0].priority
+            reason = f"its priority, {priority}, is under the cutoff of {cutoff}"
+            self._wait(
+                batch.unseated, "expendable", reason if priority < cutoff else f"it is annotated {NO_SCALE_UP}=false"
+            )
+            self._batches.append(batch)
+        if self._batching:
+            self.waiting = [each for each in self.waiting if each.pod not in self._batching]
+            self.broken_gangs -= {self._gang_names.get(key, "") for key in self._batching}
+
+    def _by_closed_groups(
+        self, loose: list[Pod], gangs: dict[Gang, list[Pod]]
+    ) -> dict[_Closed, tuple[list[Pod], dict[Gang, list[Pod]]]]:
+        """Those that every group may grow for come first."""
+        groups, now = self._survey.groups, self._survey.now
+        failed = {
+            name: its
+            for name, view in groups.items()
+            if (its := postponed([view.status], now, "does-not-fit", "incomplete-set"))
+        }
+        if not failed and not self._batching:
+            return {(): (loose, gangs)}
+        everywhere = tuple((name, "more pods may be about to come") for name in groups)
+
+        def closed_to(names: list[str]) -> _Closed:
+            if not self._batching.isdisjoint(names):
+                return everywhere
+            reasons = ((group, next(filter(None, map(its.get, names)), "")) for group, its in failed.items())
+            return tuple((group, why) for group, why in reasons if why)
+
+        parts: dict[_Closed, tuple[list[Pod], dict[Gang, list[Pod]]]] = {(): ([], {})}
+        for pod in loose:
+            parts.setdefault(closed_to([pod.key]), ([], {}))[0].append(pod)
+        for gang, pods in gangs.items():
+            parts.setdefault(closed_to([gang.name, *(pod.key for pod in pods)]), ([], {}))[1][gang] = pods
+        return parts
+
+    def _serve(self, loose: list[Pod], gangs: dict[Gang, list[Pod]]) -> None:
+        """All together packs best. Where that leaves a gang short or limits bite, priorities decide who is served."""
+        cluster = self._cluster
+        running = members_on_nodes(cluster.snapshot, {pods[0].namespace for pods in gangs.values()})
+        needs = {}
+        for gang, pods in gangs.items():
+            need = len(pods) if gang.size is None else gang.size - len(running.get(gang.name, ()))
+            if gang.unmodelled:
+                self._wait(
+                    pods, "unknown", f"its gang {gang.name} uses {gang.unmodelled}, which gpuscale does not model"
+                )
+            elif need > len(pods):
+                self._break(gang, pods, f"only {len(pods)} of the {need} members that it still needs are released", [])
+            else:
+                needs[gang] = need
+        everyone = [*(pod for gang in needs for pod in gangs[gang]), *loose]
+        priorities = sorted({pod.priority for pod in everyone}, reverse=True)
+        if not any(gang.topology_key for gang in needs):
+            mark = cluster.mark()
+            batches = self.server.serve(everyone)
+            short = Counter(self._gang_names.get(pod.key) for b in batches if needs for pod in b.unseated)
+            contested = len(priorities) > 1 and any(
+                batch.left and any(self.cart.fit(offer, batch) for offer in self.cart.offers) for batch in batches
+            )
+            if not contested and all(len(gangs[gang]) - short[gang.name] >= need for gang, need in needs.items()):
+                self._batches += batches
+                return
+            cluster.roll_back(mark)
+        for priority in priorities:
+            for gang, need in needs.items():
+                if max(pod.priority for pod in gangs[gang]) == priority:
+                    self._serve_gang(gang, gangs[gang], need, running.get(gang.name, []))
+            self._batches += self.server.serve([pod for pod in loose if pod.priority == priority])
+
+    def _serve_gang(self, gang: Gang, pods: list[Pod], need: int, running: list[Pod]) -> None:
+        cluster = self._cluster
+        best: tuple[int, str, list[Obstacle]] = (-1, f"no node has the label {gang.topology_key}", [])
+        for members in self._confinements(gang, pods, running):
+            mark = cluster.mark()
+            batches = self.server.serve(members)
+            seated = sum(batch.done for batch in batches)
+            if seated >= need:
+                self._batches += batches
+                return
+            if seated > best[0]:
+                best = seated, *explain_wait(self.cart, next(batch for batch in batches if batch.left))[1:]
+            cluster.roll_back(mark)
+        if not self._learn_for_gang(pods, need):
+            self._break(
+                gang, pods, f"it needs {need} more members and only {max(best[0], 0)} can be placed: {best[1]}", best[2]
+            )
+
+    def _learn_for_gang(self, pods: list[Pod], need: int) -> bool:
+        """A gang that would be complete if a guess held gets the one node that tests the guess."""
+        batches = batch_up(self._cluster, pods)
+        doubtful = [b for b in batches if any(getattr(o.fit(b.kind), "guessed", False) for o in self.cart.offers)]
+        if not doubtful:
+            return False
+        with self._cluster.trial(), self.cart.buying_for("pods", on_guesses=True):
+            if sum(batch.done for batch in self.server.serve(pods)) < need:
+                return False
+        if offer := self.server.learn_for(Batch(doubtful[0].kind, [])):
+            self._wait(pods, "node-starting", _learning(offer))
+        return offer is not None
+
+    def _confinements(self, gang: Gang, pods: list[Pod], running: list[Pod]) -> list[list[Pod]]:
+        """The members, pinned in turn to each domain that the gang could have."""
+        key, hosts = gang.topology_key, self._cluster.hosts
+        if not key:
+            return [pods]
+        places = [hosts[pod.spec.node_name].labels for pod in running if pod.spec.node_name in hosts][:1] or [
+            *(host.labels for host in (*self.arriving, *self.server.ready_hosts)),
+            *(facts.host.labels for facts in self.server.draining),
+            *(offer.blueprint.template.labels for offer in sorted(self.cart.offers, key=lambda offer: offer.cost)),
+        ]
+        values = list(dict.fromkeys(labels[key] for labels in places if key in labels))
+        units = [o for o in self.cart.offers if o.view.group.spec.unit and o.view.group.spec.unit.label == key]
+        fresh = [] if running else [self.cart.next_domain(o) for o in (self.cart.offers if key == HOSTNAME else units)]
+        return [
+            [
+                replace(pod, spec=replace(pod.spec, node_selector={**(pod.spec.node_selector or {}), key: value}))
+                for pod in pods
+            ]
+            for value in (*values, *fresh)
+        ]
+
+    def _break(self, gang: Gang, pods: list[Pod], reason: str, obstacles: list[Obstacle]) -> None:
+        self.broken_gangs.add(gang.name)
+        self._wait(pods, "gang-does-not-fit", f"gang {gang.name} cannot be completed: {reason}", obstacles)
+
+    def _report_waiting(self) -> None:
+        learning = {}
+        for batch in (batch for batch in self._batches if batch.left):
+            with self.cart.closing(dict(self._closed_to.get(batch, ()))):
+                learning[batch] = self.server.learn_for(batch)
+        for batch, offer in learning.items():
+            if offer:
+                self._wait(batch.unseated, "node-starting", _learning(offer))
+            else:
+                with self.cart.closing(dict(self._closed_to.get(batch, ()))):
+                    self._wait(batch.unseated, *explain_wait(self.cart, batch))
+        for key, node in self.server.queued.items():
+            self.waiting.append(
+                Waiting(key, "pod-terminating", f"a pod that is shutting down on {node} will free its room")
+            )
+        for host, pods in seats_of(self._batches).items():
+            if group := self.arriving.get(host):
+                which = f"node {host.name}" if is_real(host) else "a new node"
+                self._wait(pods, "node-starting", f"{which} of group {group} is on its way and will hold it")
+
+    def _wait(self, pods: Sequence[Pod], cause: str, summary: str, obstacles: list[Obstacle] | None = None) -> None:
+        self.waiting += (Waiting(pod.key, cause, summary, obstacles or []) for pod in pods)
+
+    def add_headroom(self) -> list[Pod]:
+        """Buy what the policy's headroom and minimums need. Returns the headroom that there is room for, unseated."""
+        cart, seated = self.cart, []
+        if pods := headroom_pods(self._cluster.snapshot):
+            for pod in pods:
+                self._cluster.census.expect(pod)
+            with cart.buying_for("headroom"):
+                batches = self.server.serve(pods, preempting=False)
+            for batch in batches:
+                if batch.left and not self.server.learn_for(batch):
+                    short = f"headroom {headroom_name(batch.pods[-1])} is short of {counted(batch.left, 'replica')}"
+                    self.notes.append(f"{short}: {explain_wait(cart, batch)[1]}")
+            seated = [pod for batch in batches for pod in batch.pods[: batch.done]]
+            self._batches += batches
+        self.notes += grow_to_limit_minimums(cart)
+        return seated
+
+    def seats(self) -> dict[Host, list[Pod]]:
+        return seats_of(self._batches)
+
+    def schedulable(self, seats: dict[Host, list[Pod]]) -> dict[str, str]:
+        """The pods that wait for nothing but the scheduler, each with its node."""
+        found, unready = {}, set()
+        for host, pods in seats.items():
+            facts = self._survey.nodes.get(host.name)
+            for pod in pods:
+                # A pod that is given room on a node with pods that are ending may have to wait for them.
+                waits = pod.key in self.server.queued or (
+                    facts and facts.has_ending_pods and pod.status.nominated_node_name
+                )
+                if facts and host is facts.host and not waits and pod.key not in self._batching:
+                    found[pod.key] = host.name
+                elif pod.key in self._gang_names:
+                    unready.add(self._gang_names[pod.key])
+        return {key: node for key, node in found.items() if self._gang_names.get(key) not in unready}
+
+    def scale_ups(self, seats: dict[Host, list[Pod]]) -> list[ScaleUp]:
+        by_group: dict[str, ScaleUp] = {}
+        for offer, hosts, reason in self.cart.purchases:
+            up = by_group.setdefault(offer.name, ScaleUp(offer.name, 0, None, [], []))
+            up.add += len(hosts)
+            up.price_per_hour = None if offer.price is None else round(offer.price * up.add, 6)
+            up.reasons += [reason] if reason not in up.reasons else []
+            for host in hosts:
+                named = [(pod, headroom_name(pod)) for pod in seats.get(host, ())]
+                up.nodes.append(
+                    NewNode([pod.key for pod, room in named if not room], [room for _, room in named if room])
+                )
+        return [by_group[name] for name in sorted(by_group)]
+
+    def open_promises(self, seats: dict[Host, list[Pod]]) -> list[Promise]:
+        """For the nodes on their way, and for those that have come while their pods still wait."""
+        come = {
+            host: promise.group
+            for host, promise in self._matched.items()
+            if host in seats or promise.gangs & self.broken_gangs
+        }
+        return [self.promise(host, group, seats) for host, group in (self.arriving | come).items()]
+
+    def promise(self, host: Host, group: str, seats: dict[Host, list[Pod]]) -> Promise:
+        pods = tuple(pod.key for pod in seats.get(host, ()))
+        gangs = (
+            frozenset(self._gang_names[key] for key in pods if key in self._gang_names) if self._gang_names else None
+        )
+        earlier = self._matched[host].gangs if host in self._matched and not pods else frozenset()
+        return Promise(group, host.name if is_real(host) else "", pods, gangs or earlier)
+
+
+def _learning(offer: Offer) -> str:
+    return f"it selects on something that only a real node can show, so one node of group {offer.name} comes first"

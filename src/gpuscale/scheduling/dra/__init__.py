@@ -1,0 +1,1 @@
+"""Dynamic Resource Allocation: pools, claims and the allocator."""

@@ -1,0 +1,68 @@
+"""A node as the scheduler sees it."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from gpuscale.model.codec import fingerprint
+from gpuscale.model.meta import Taint, find_condition
+from gpuscale.model.nodes import Node
+from gpuscale.model.pods import Pod
+from gpuscale.model.quantity import scheduler_units
+from gpuscale.scheduling.dra.pools import View
+from gpuscale.scheduling.requests import HostPort, footprint_of
+
+_NOT_READY = {"False": "node.kubernetes.io/not-ready", "Unknown": "node.kubernetes.io/unreachable"}
+
+
+class Host:
+    """A real or a planned node. A change to the real one makes a new Host, so identity can key a cache."""
+
+    __slots__ = (
+        "allocatable",
+        "attachments_left",
+        "barrier",
+        "free",
+        "labels",
+        "name",
+        "node",
+        "pods",
+        "ports",
+        "taints",
+        "views",
+    )
+
+    def __init__(self, node: Node, pods: Iterable[Pod], views: tuple[View, ...]) -> None:
+        self.node = node
+        self.name = node.name
+        self.labels = node.metadata.labels
+        self.views = views
+        self.taints = _taints(node)
+        self.barrier = fingerprint((self.taints, node.spec.unschedulable))
+        """Equal for nodes that need the same tolerations."""
+        self.allocatable = {name: scheduler_units(name, amount.nano) for name, amount in node.allocatable.items()}
+        self.free = free = dict(self.allocatable)
+        self.pods = [pod for pod in pods if pod.status.phase not in ("Succeeded", "Failed")]
+        self.ports: tuple[HostPort, ...] = ()
+        self.attachments_left: dict[str, int] | None = None
+        """For each CSI driver with a limit here. Worked out when a pod with volumes first asks."""
+        for footprint, count in Counter(map(footprint_of, self.pods)).items():
+            self.ports += footprint.ports * count
+            for name, amount in footprint.requests.items():
+                free[name] = free.get(name, 0) - amount * count
+
+    def __repr__(self) -> str:
+        return f"Host({self.name})"
+
+    def requested(self, resource: str) -> int:
+        return self.allocatable.get(resource, 0) - self.free.get(resource, 0)
+
+
+def _taints(node: Node) -> tuple[Taint, ...]:
+    """Those that keep pods off, with the one that the node controller gives a node that is not ready."""
+    taints = tuple(Taint(t.key, t.value, t.effect) for t in node.spec.taints if t.blocks)
+    ready = find_condition(node.status.conditions, "Ready")
+    if ready and ready.status in _NOT_READY:
+        taint = Taint(_NOT_READY[ready.status], effect="NoSchedule")
+        if taint not in taints:
+            return (*taints, taint)
+    return taints

@@ -1,0 +1,181 @@
+"""Sorts pods into kinds: pods of one kind fit exactly the same nodes, so each kind is judged once."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gpuscale.model.codec import fingerprint
+from gpuscale.model.dra import (
+    MAX_CLAIM_CONSUMERS,
+    DeviceClaim,
+    DeviceClass,
+    DeviceRequest,
+    ExactRequest,
+    ResourceClaim,
+    ResourceClaimTemplate,
+    ResourceSlice,
+)
+from gpuscale.model.pods import Pod, PodAffinityTerm, PodClaim, SpreadConstraint
+from gpuscale.model.snapshot import Snapshot
+from gpuscale.model.workloads import PodGroup
+from gpuscale.scheduling.dra.claims import ResolvedClaim, extended_resource_classes, resolve_claim
+from gpuscale.scheduling.node_rules import NodeRules
+from gpuscale.scheduling.refusal import UNKNOWN, Refusal
+from gpuscale.scheduling.requests import Footprint, footprint_of
+from gpuscale.scheduling.topology.counts import Census
+from gpuscale.scheduling.topology.filters import Neighbourhood
+from gpuscale.scheduling.volumes import NO_VOLUMES, volume_needs
+
+
+class ClaimUse(NamedTuple):
+    claim: ResolvedClaim
+    shared_as: str = ""
+    """The claim's key, if other pods may use it too or it is allocated already."""
+
+
+@dataclass(eq=False, slots=True)
+class PodKind:
+    sample: Pod
+    footprint: Footprint
+    rules: NodeRules
+    claims: tuple[ClaimUse, ...]
+    through_dra: dict[str, ResolvedClaim]
+    """Extended resources that a DeviceClass serves on nodes with no device plugin for them."""
+    attachments: tuple[tuple[str, int], ...]
+    refusal: Refusal | None
+    """Why no node can take it, whatever the node."""
+    neighbourhood: Neighbourhood | None = None
+
+    @property
+    def requests(self) -> dict[str, int]:
+        return self.footprint.requests
+
+
+def claim_name(pod: Pod, entry: PodClaim) -> str | None:
+    """The name of the claim behind an entry; '' if none is made yet, None if none is needed."""
+    if entry.resource_claim_name:
+        return entry.resource_claim_name
+    for status in pod.status.resource_claim_statuses:
+        if status.name == entry.name:
+            return status.resource_claim_name or None
+    return ""
+
+
+def claims_of(pod: Pod, snapshot: Snapshot) -> list[ResourceClaim]:
+    """The claims that exist for a pod, with the one that the scheduler makes for extended resources."""
+    names = [claim_name(pod, entry) for entry in pod.spec.resource_claims]
+    if extended := pod.status.extended_resource_claim_status:
+        names.append(extended.resource_claim_name)
+    return [claim for name in names if name and (claim := snapshot.get(ResourceClaim, f"{pod.namespace}/{name}"))]
+
+
+class KindRegistry:
+    def __init__(self, snapshot: Snapshot, census: Census) -> None:
+        self._snapshot = snapshot
+        self._census = census
+        self.extended = extended_resource_classes(snapshot.all(DeviceClass))
+        self._kinds: dict[object, PodKind] = {}
+        self._rules: dict[bytes, NodeRules] = {}
+        self._claims: dict[bytes, ResolvedClaim] = {}
+
+    def __len__(self) -> int:
+        return len(self._kinds)
+
+    def kind_of(self, pod: Pod, *, afresh: bool = False) -> PodKind:
+        """`afresh` gives the kind of the pod that would replace this one, with new claims and ephemeral volumes."""
+        spec = pod.spec
+        footprint = footprint_of(pod)
+        volumes = volume_needs(pod, self._snapshot, afresh=afresh) if spec.volumes else NO_VOLUMES
+        claims: tuple[ClaimUse, ...] = ()
+        if spec.resource_claims:
+            claims = tuple([use for entry in spec.resource_claims if (use := self._use(pod, entry, afresh))])
+        labels: object
+        if spec.affinity is None and not spec.topology_spread_constraints:
+            keys = self._census.repelling_keys
+            labels = keys and [item for item in pod.metadata.labels.items() if item[0] in keys]
+        else:
+            labels = self._telling_labels(pod)
+        shape = spec.tolerations, spec.node_selector, spec.affinity, spec.topology_spread_constraints
+        key = footprint, claims, volumes, fingerprint((pod.metadata.namespace, labels or None, shape))
+        kind = self._kinds.get(key)
+        if kind is None:
+            rules_key = fingerprint((spec.tolerations, spec.node_selector, spec.required_nodes, volumes.reach))
+            if rules_key not in self._rules:
+                self._rules[rules_key] = NodeRules(spec, volumes.reach)
+            through_dra = {r: self._extended_claim(r, n) for r, n in footprint.requests.items() if r in self.extended}
+            unallocated = (use.claim.refusal for use in claims if not self._is_allocated(use))
+            refusal = volumes.refusal or next(filter(None, unallocated), None)
+            kind = PodKind(pod, footprint, self._rules[rules_key], claims, through_dra, volumes.attachments, refusal)
+            self._kinds[key] = kind
+        return kind
+
+    def resolve(self, claim: DeviceClaim) -> ResolvedClaim:
+        key = fingerprint(claim)
+        resolved = self._claims.get(key)
+        if resolved is None:
+            unreadable = self._unreadable(DeviceClass, ResourceSlice, ResourceClaim)
+            resolved = self._claims[key] = unreadable or resolve_claim(claim, self._snapshot.all(DeviceClass))
+        return resolved
+
+    def _telling_labels(self, pod: Pod) -> list[tuple[str, str]]:
+        """The labels that its own rules, or the anti-affinity of others, can read."""
+        affinity = pod.spec.affinity
+        sides = (affinity.pod_affinity, affinity.pod_anti_affinity) if affinity else ()
+        terms = [term for side in sides if side for term in side.required]
+        keys = {key for term in terms for key in term.mismatch_label_keys}
+        rules: list[PodAffinityTerm | SpreadConstraint] = [*terms, *pod.spec.topology_spread_constraints]
+        for rule in rules:
+            keys.update(rule.match_label_keys)
+            if rule.label_selector:
+                keys.update(rule.label_selector.match_labels, (r.key for r in rule.label_selector.match_expressions))
+        return [
+            item for item in pod.metadata.labels.items() if item[0] in keys or item[0] in self._census.repelling_keys
+        ]
+
+    def _use(self, pod: Pod, entry: PodClaim, afresh: bool) -> ClaimUse | None:
+        name = claim_name(pod, entry)
+        if name is None:
+            return None
+        key = f"{pod.namespace}/{name}"
+        shared = bool(entry.resource_claim_name)
+        if pod.spec.scheduling_group:
+            group = self._snapshot.get(PodGroup, f"{pod.namespace}/{pod.spec.scheduling_group.pod_group_name}")
+            if group and entry in group.spec.resource_claims:
+                shared, key = True, key if name else f"{group.key}/{entry.name}"
+        claim = self._snapshot.get(ResourceClaim, key)
+        if claim is None:
+            return self._from_template(pod, entry, key if shared else "")
+        if not afresh:
+            if claim.metadata.deletion_timestamp:
+                return self._refused("stale-claim", f"its ResourceClaim {name} is being deleted")
+            if len(claim.status.reserved_for) >= MAX_CLAIM_CONSUMERS:
+                return self._refused("claim-full", f"ResourceClaim {name} already serves {MAX_CLAIM_CONSUMERS} pods")
+            shared |= claim.status.allocation is not None
+        return ClaimUse(self.resolve(claim.spec.devices), key if shared else "")
+
+    def _from_template(self, pod: Pod, entry: PodClaim, shared_as: str) -> ClaimUse:
+        name = entry.resource_claim_template_name
+        if template := self._snapshot.get(ResourceClaimTemplate, f"{pod.namespace}/{name}"):
+            return ClaimUse(self.resolve(template.spec.spec.devices), shared_as)
+        if unreadable := self._unreadable(ResourceClaim, ResourceClaimTemplate):
+            return self._refused(UNKNOWN, str(unreadable.refusal))
+        if name:
+            return self._refused("claim-template-missing", f"ResourceClaimTemplate {name} does not exist")
+        return self._refused("claim-missing", f"ResourceClaim {entry.resource_claim_name} does not exist")
+
+    def _refused(self, cause: str, reason: str) -> ClaimUse:
+        refusal = Refusal(cause, reason)
+        return ClaimUse(self._claims.setdefault(fingerprint(refusal), ResolvedClaim(refusal=refusal)))
+
+    def _unreadable(self, *structs: type) -> ResolvedClaim | None:
+        for struct in structs:
+            if reason := self._snapshot.unknown.get(struct):
+                return ResolvedClaim(refusal=Refusal(UNKNOWN, f"{struct.__name__} objects cannot be read: {reason}"))
+        return None
+
+    def _is_allocated(self, use: ClaimUse) -> bool:
+        claim = self._snapshot.get(ResourceClaim, use.shared_as)
+        return claim is not None and claim.status.allocation is not None
+
+    def _extended_claim(self, resource: str, count: int) -> ResolvedClaim:
+        request = ExactRequest(device_class_name=self.extended[resource], count=count)
+        return self.resolve(DeviceClaim((DeviceRequest("container-0-request-0", request),)))

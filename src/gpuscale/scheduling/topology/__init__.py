@@ -1,0 +1,1 @@
+"""Pod affinity and topology spread."""

@@ -1,6 +1,6 @@
 import pytest
 
-from gpuscale.clusterstate.validation import configuration_faults
+from gpuscale.clusterstate.validation import configuration_errors
 from tests.builders import ZONE, group, node, snapshot_of
 
 POOL = "cloud.google.com/gke-nodepool"
@@ -22,13 +22,13 @@ TYPO = "cloud.google.com/gke-nodepol"
 def test_a_mistake_in_one_selector_disables_only_that_group(selectors, blamed):
     groups = [group(name, nodeSelector=selector) for name, selector in zip("abc", selectors, strict=False)]
     snapshot = snapshot_of(groups, node("system", labels={POOL: "system", ZONE: "z"}))
-    assert [fault.obj.name for fault in configuration_faults(snapshot)] == blamed
+    assert [fault.obj.name for fault in configuration_errors(snapshot)] == blamed
 
 
 def test_a_group_that_is_ignored_anyway_takes_no_other_with_it():
     provider = {"aws": {"autoScalingGroup": "gpus"}}
     older = group("a", minSize=200, provider=provider, nodeSelector={POOL: "gpus"})
     newer = group("b", provider=provider, nodeSelector={POOL: "gpus"})
-    assert [(each.obj.name, each.field) for each in configuration_faults(snapshot_of(older, newer))] == [
+    assert [(each.obj.name, each.field) for each in configuration_errors(snapshot_of(older, newer))] == [
         ("a", "spec.minSize")
     ]

@@ -6,7 +6,7 @@ from tests.faults.objects import DRAINING
 
 
 def said(world, action=None, words=""):
-    return [deed for deed in world.deeds if action in (None, deed.action) and words in deed.message]
+    return [record for record in world.records if action in (None, record.action) and words in record.message]
 
 
 def draining(world):
@@ -63,5 +63,5 @@ def once(world, sort, words, action):
     world.traps.append(trap)
 
 
-def gaps(deeds):
-    return [later.at - earlier.at for earlier, later in pairwise(deeds)]
+def gaps(records):
+    return [later.at - earlier.at for earlier, later in pairwise(records)]

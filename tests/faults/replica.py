@@ -10,7 +10,7 @@ import msgspec
 import urllib3
 
 from gpuscale.control.live.clock import SteadyClock
-from gpuscale.control.live.leader_election import Leadership
+from gpuscale.control.live.leader_election import LeaderElection
 from gpuscale.control.live.term import Term
 from gpuscale.control.threads import Threads
 from gpuscale.kube.client import Client
@@ -39,8 +39,8 @@ class Replica(Process, Threads):
         self._delivered_at = dict.fromkeys(PLURALS, 0.0)
         credentials = SimpleNamespace(server="", headers=dict, pool=self, namespace="default")
         self._client = Client(credentials, sleep=self.sleep)
-        self._leadership = Leadership(self._client, "default", LEASE, lambda: None, lambda: self.clock.now)
-        self.identity = self._leadership.identity = name
+        self._election = LeaderElection(self._client, "default", LEASE, lambda: None, lambda: self.clock.now)
+        self.identity = self._election.identity = name
         self._time = SteadyClock(lambda: START + self.clock.now + world.clock_error, lambda: self.clock.now)
         world.cluster.watchers.append(self._on_change)
         for plural in PLURALS:
@@ -50,13 +50,13 @@ class Replica(Process, Threads):
 
     def _renew(self):
         while True:
-            led = self._leadership.leading
+            led = self._election.leading
             try:
-                self._leadership.try_to_hold()
+                self._election.try_to_hold()
             except ClusterError:
                 self.sleep(5)
                 continue
-            if self._leadership.leading and not led:
+            if self._election.leading and not led:
                 self.world.tell(f"{self.name} leads")
                 self._wake()
             self.sleep(LEASE / 3.5)
@@ -65,7 +65,7 @@ class Replica(Process, Threads):
         while True:
             while self._updates:
                 self._updates.popleft()()
-            pause = self._turn() if self._leadership.leading and self.view.listed else LEASE
+            pause = self._turn() if self._election.leading and self.view.listed else LEASE
             self.sleep(0.5)
             if not self._updates:
                 self.sleep(max(pause - 0.5, 0), partial(setattr, self, "_wake"))
@@ -77,22 +77,22 @@ class Replica(Process, Threads):
                 connections = Connections(self._client, self._client, "default")
                 provider = partial(FakeProvider, self)
                 self.term = Term(
-                    self.view.snapshot, connections, self._leadership, provider, self._record, self, lambda _: ""
+                    self.view.snapshot, connections, self._election, provider, self._record, self, lambda _: ""
                 )
             now = self._time.now()
             self.world.steps += 1
             step = self.world.last_step = self.term.autoscaler.step(now)
             self.term.save(step, now)
-            return min(step.due - self._time.now(), step.survey.policy.scan_interval.seconds)
+            return min(step.due - self._time.now(), step.state.policy.scan_interval.seconds)
         except ClusterError:
             return 2
         except Exception:
             self.world.oracle.fail(f"the loop raised an exception:\n{traceback.format_exc()}")
             return LEASE
 
-    def _record(self, deed):
-        self.world.deeds.append(deed._replace(at=self.clock.now))
-        self.world.tell(f"{self.name}: {deed.message}")
+    def _record(self, record):
+        self.world.records.append(record._replace(at=self.clock.now))
+        self.world.tell(f"{self.name}: {record.message}")
 
     def submit(self, work):
         if self.world.calls_take_time:

@@ -28,7 +28,7 @@ class World:
         self.api = ApiServer(self)
         self.oracle = Oracle(self)
         self.pools, self.plugins, self.replicas = {}, set(), []
-        self.story, self.deeds = [], []
+        self.story, self.records = [], []
         self.steps, self.purchases, self.last_step = 0, 0, None
         self.has_sets = False
         """Whether there are gangs or units, whose nodes may be given back before they are up."""

@@ -1,6 +1,6 @@
 import pytest
 
-from gpuscale.clusterstate.memory import State
+from gpuscale.clusterstate.memory import ControllerMemory
 from gpuscale.hardware.corrections import corrected, find_correction
 from gpuscale.planning.planner import Planner
 from tests.builders import (
@@ -27,9 +27,9 @@ def real(*arguments, labels=None, **fields):
 
 
 def compare(declared, *objects, started=True):
-    survey = Planner(snapshot_of(declared, *objects)).survey(State(), NOW_SECONDS)
-    template = survey.groups["g"].promised
-    correction = find_correction(template, survey.nodes["n"].host, (), started=started)
+    state = Planner(snapshot_of(declared, *objects)).cluster_state(ControllerMemory(), NOW_SECONDS)
+    template = state.groups["g"].uncorrected
+    correction = find_correction(template, state.nodes["n"].info, (), started=started)
     return correction and (correction.message.removeprefix("node n came with "), corrected(template, correction))
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from gpuscale.clusterstate.memory import State
+from gpuscale.clusterstate.memory import ControllerMemory
 from gpuscale.hardware.catalog import _data, find_instance_type, find_model
 from gpuscale.hardware.templates import build_template
 from gpuscale.model.config import NodeGroup, NodeTemplate
@@ -10,7 +10,7 @@ from tests.builders import GPU, GPU_TAINT, JUST_NOW, NOW_SECONDS, NVIDIA, gpu, g
 
 
 def view_of(*objects):
-    return next(iter(Planner(snapshot_of(*objects)).survey(State(), NOW_SECONDS).groups.values()))
+    return next(iter(Planner(snapshot_of(*objects)).cluster_state(ControllerMemory(), NOW_SECONDS).groups.values()))
 
 
 @pytest.mark.parametrize(
@@ -28,10 +28,10 @@ def view_of(*objects):
     ],
 )
 def test_what_the_catalog_predicts(gpus, resources, devices):
-    blueprint = view_of(group("g", gpus=gpus)).blueprint
-    assert {name: amount for name, amount in blueprint.allocatable.items() if "/" in name} == resources
-    assert sum(len(each.devices) for slices in blueprint.template.slices.values() for each in slices) == devices
-    assert blueprint.inventory.physical_gpus == gpus.get("count", 1)
+    template_node = view_of(group("g", gpus=gpus)).template_node
+    assert {name: amount for name, amount in template_node.allocatable.items() if "/" in name} == resources
+    assert sum(len(each.devices) for slices in template_node.template.slices.values() for each in slices) == devices
+    assert template_node.inventory.physical_gpus == gpus.get("count", 1)
 
 
 def test_the_catalog_is_consistent():
@@ -79,19 +79,19 @@ def test_each_piece_comes_from_the_most_trusted_source():
 
 def test_nothing_is_learned_from_a_node_whose_devices_are_not_up():
     view = view_of(group("g", gpus={"model": "L4"}), node("broken", "g", labels={"seen": "yes"}))
-    assert (view.learned, view.blueprint.allocatable[GPU]) == (None, 1)
+    assert (view.learned, view.template_node.allocatable[GPU]) == (None, 1)
 
 
 def test_a_node_that_is_still_starting_does_not_unteach_its_siblings():
     assert (
-        view_of(group("g"), node("old", "g", gpus=4), node("new", "g", created=JUST_NOW)).blueprint.allocatable[GPU]
+        view_of(group("g"), node("old", "g", gpus=4), node("new", "g", created=JUST_NOW)).template_node.allocatable[GPU]
         == 4
     )
 
 
 def test_renamed_gpus_are_learned_under_their_new_name():
     renamed = node("n", "g", resources={f"{GPU}.shared": "4"}, labels={"nvidia.com/gpu.replicas": "4"})
-    allocatable = view_of(group("g", gpus={"model": "T4", "count": 1}), renamed).blueprint.allocatable
+    allocatable = view_of(group("g", gpus={"model": "T4", "count": 1}), renamed).template_node.allocatable
     assert (allocatable.get(GPU), allocatable[f"{GPU}.shared"]) == (None, 4)
 
 

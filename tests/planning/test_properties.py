@@ -5,12 +5,12 @@ from collections import Counter
 
 import pytest
 
-from gpuscale.clusterstate.memory import GroupState, State
+from gpuscale.clusterstate.memory import ControllerMemory, GroupMemory
 from gpuscale.model.codec import to_json
 from gpuscale.model.machines import GroupReport
 from gpuscale.model.pods import Pod
 from gpuscale.planning.planner import Planner, plan
-from gpuscale.scheduling.dra.allocator import Grant
+from gpuscale.scheduling.dra.allocator import DeviceAllocation
 from tests.builders import (
     GPU,
     NOW_SECONDS,
@@ -99,7 +99,7 @@ def test_a_purchase_is_within_limits_full_of_pods_and_made_once(seed):
     assert to_json(plan_of(list(reversed(flat(objects))))) == to_json(made)
 
     # Not even a controller that has just started, and remembers nothing, buys again.
-    on_their_way = State({up.group: GroupState(report=GroupReport(up.add)) for up in made.scale_up})
+    on_their_way = ControllerMemory({up.group: GroupMemory(report=GroupReport(up.add)) for up in made.scale_up})
     assert plan_of(objects, state=on_their_way).scale_up == []
 
 
@@ -111,23 +111,23 @@ def occupied(seed):
     for i in range(dice.randint(5, 30)):
         pending = random_pod(dice, f"p{i}", owner=dice.choice(["ReplicaSet"] * 9 + ["Job"]))
         cluster = Planner(snapshot_of(objects, pending)).cluster
-        kind = cluster.kinds.kind_of(cluster.snapshot.get(Pod, f"default/p{i}"))
+        pod_class = cluster.pod_classes.class_of(cluster.snapshot.get(Pod, f"default/p{i}"))
         homes = [
-            (host, grant)
-            for host in cluster.hosts.values()
-            if isinstance(grant := cluster.filters.check(kind, host), Grant)
+            (host, allocation)
+            for host in cluster.nodes.values()
+            if isinstance(allocation := cluster.filters.check(pod_class, host), DeviceAllocation)
         ]
-        if homes and not kind.through_dra:
-            host, grant = dice.choice(homes)
+        if homes and not pod_class.through_dra:
+            host, allocation = dice.choice(homes)
             pending["spec"]["nodeName"], pending["status"] = host.name, {"phase": "Running"}
-            if kind.claims:
+            if pod_class.claims:
                 running, held = holder(f"p{i}", host.name)
                 template = next(
                     t
                     for t in DRA_OBJECTS
                     if t["metadata"]["name"] == pending["spec"]["resourceClaims"][0]["resourceClaimTemplateName"]
                 )
-                pools = [(host.views[pick.view].pool, pick.place) for pick in grant.picks]
+                pools = [(host.views[pick.view].pool, pick.device) for pick in allocation.picks]
                 held["spec"], pending["status"] = template["spec"]["spec"], running["status"]
                 held["status"]["allocation"]["devices"]["results"] = [
                     {"driver": p.key[0], "pool": p.key[1], "device": p.layout.devices[at].name} for p, at in pools
@@ -143,18 +143,18 @@ def can_all_be_placed(cluster, pods):
     if not pods:
         return True
     for at, each in enumerate(pods):
-        kind = cluster.kinds.kind_of(each, afresh=True)
+        pod_class = cluster.pod_classes.class_of(each, as_replacement=True)
         homes = [
-            (host, grant)
-            for host in list(cluster.hosts.values())
-            if isinstance(grant := cluster.filters.check(kind, host), Grant)
+            (host, allocation)
+            for host in list(cluster.nodes.values())
+            if isinstance(allocation := cluster.filters.check(pod_class, host), DeviceAllocation)
         ]
-        for host, grant in homes:
+        for host, allocation in homes:
             with cluster.trial():
-                cluster.occupy(kind, [each], host, grant)
+                cluster.occupy(pod_class, [each], host, allocation)
                 if can_all_be_placed(cluster, pods[:at] + pods[at + 1 :]):
                     return True
-        if not cluster.filters.neighbourhood(kind).keys:
+        if not cluster.filters.topology_rules(pod_class).keys:
             return False
     return False
 
@@ -180,12 +180,12 @@ def test_a_planner_that_follows_changes_agrees_with_a_fresh_one(seed):
     objects += [random_pod(dice, f"waiting-{i}") for i in range(8)] + [node("extra", "g")]
     every = [obj for table in snapshot_of(objects)._objects.values() for obj in table.values()]
     snapshot = snapshot_of()
-    planner, state = Planner(snapshot), State()
+    planner, memory = Planner(snapshot), ControllerMemory()
     for _ in range(6):
         for obj in every:
             if dice.random() < 0.85:
                 snapshot.put(obj)
             else:
                 snapshot.remove(type(obj), obj.key)
-        warm = planner.decide(planner.survey(state, NOW_SECONDS), state, NOW_SECONDS).plan
+        warm = planner.decide(planner.cluster_state(memory, NOW_SECONDS), memory, NOW_SECONDS).plan
         assert to_json(warm) == to_json(plan(snapshot.copy(), NOW_SECONDS))

@@ -1,7 +1,7 @@
 import pytest
 
 from gpuscale.model.pods import Pod
-from gpuscale.scheduling.requests import footprint_of
+from gpuscale.scheduling.requests import pod_requests_of
 from tests.builders import GPU_TAINT, HOSTNAME, TOLERATE_GPU, ZONE, node, obj, pod, snapshot_of
 from tests.scheduling.verdicts import causes
 
@@ -26,7 +26,7 @@ def container(cpu, **fields):
     ],
 )
 def test_requests(fields, millicores):
-    assert footprint_of(snapshot_of(pod("it", **fields)).get(Pod, "default/it")).requests["cpu"] == millicores
+    assert pod_requests_of(snapshot_of(pod("it", **fields)).get(Pod, "default/it")).requests["cpu"] == millicores
 
 
 def port(number, **fields):

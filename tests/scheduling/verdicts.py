@@ -7,8 +7,8 @@ from tests.builders import snapshot_of
 def answers(*objects, of="default/it"):
     """What the model says of one pod on each node: a Grant or a Refusal, and the host."""
     cluster = Cluster(snapshot_of(*objects))
-    kind = cluster.kinds.kind_of(cluster.snapshot.get(Pod, of))
-    return {name: (cluster.filters.check(kind, host), host) for name, host in cluster.hosts.items()}
+    pod_class = cluster.pod_classes.class_of(cluster.snapshot.get(Pod, of))
+    return {name: (cluster.filters.check(pod_class, host), host) for name, host in cluster.nodes.items()}
 
 
 def causes(*objects):
@@ -22,4 +22,4 @@ def granted(*objects):
     ((answer, host),) = answers(*objects).values()
     if isinstance(answer, Refusal):
         return answer.cause
-    return [host.views[pick.view].pool.layout.devices[pick.place].name for pick in answer.picks]
+    return [host.views[pick.view].pool.layout.devices[pick.device].name for pick in answer.picks]

@@ -45,7 +45,7 @@ def cluster_after(until, *objects, seed=0):
 
 def minutes(result, action, group=None):
     """When it was done, to the nearest minute."""
-    return [round(deed.at / 60) for deed in result.deeds if deed.action == action and group in (None, deed.group)]
+    return [round(entry.at / 60) for entry in result.records if entry.action == action and group in (None, entry.group)]
 
 
 def bought(result):

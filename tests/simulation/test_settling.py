@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from gpuscale.simulation.idle_steps import Lull
+from gpuscale.simulation.idle_steps import IdleSteps
 from tests.builders import HOSTNAME, NVIDIA_CLASSES, ZONE, budget, claim_template, daemon_set, node, policy, request
 from tests.simulation.scenes import gang, job, pool, run
 
@@ -77,8 +77,8 @@ def random_run(seed):
 @pytest.mark.parametrize("seed", range(80))
 def test_a_steady_workload_settles_and_protected_pods_stay(seed):
     result = random_run(seed)
-    assert [deed.message for deed in result.deeds if deed.at > 6 * HOUR] == []
-    assert [pod for d in result.deeds if d.action == "eviction" for pod in d.pods if "protected" in pod] == []
+    assert [entry.message for entry in result.records if entry.at > 6 * HOUR] == []
+    assert [pod for d in result.records if d.action == "eviction" for pod in d.pods if "protected" in pod] == []
     assert "still-waiting" not in {each.cause for each in result.outcome.never_served}
 
 
@@ -90,5 +90,5 @@ def test_skipping_steps_in_a_lull_changes_nothing(seed, monkeypatch):
     objects = random_cluster(rng), [job(f"j{i}", *t, owner=rng.choice(owners), cpu="3") for i, t in enumerate(times)]
     objects += (job("too-large", "20m", cpu="999"),) * (seed % 2)
     skipping = run(*objects)
-    monkeypatch.setattr(Lull, "outlasts", lambda *_: False)
+    monkeypatch.setattr(IdleSteps, "outlasts", lambda *_: False)
     assert run(*objects).outcome == skipping.outcome

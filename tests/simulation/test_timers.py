@@ -62,7 +62,7 @@ def test_a_group_whose_driver_never_comes_up_is_stopped_and_holds_up_no_other():
 
 def test_a_machine_that_never_registers_is_deleted_and_another_group_serves():
     result = run(pool("lost", 1, L4, {"bootTime": "999h"}), pool("sound", 2, L4), job("a", "0", "1h", gpus=1))
-    [deleted] = [deed for deed in result.deeds if deed.action == "scale-down" and deed.group == "lost"]
+    [deleted] = [entry for entry in result.records if entry.action == "scale-down" and entry.group == "lost"]
     assert (round(deleted.at / 60), deleted.reason) == (15, "unregistered")
     assert minutes(result, "scale-up", "sound") == [15]
     assert result.outcome.groups[0].cost == 0.25
@@ -71,7 +71,7 @@ def test_a_machine_that_never_registers_is_deleted_and_another_group_serves():
 def test_the_nodes_of_a_partial_gang_are_given_back_without_waiting():
     result = run(pool("h100", 30, EIGHT, {"stock": 2}), gang(3, gpus=8), until="4m")
     assert bought(result) == {"h100": 2}
-    assert [(deed.reason, deed.at < 90) for deed in result.deeds if deed.action == "scale-down"] == [
+    assert [(entry.reason, entry.at < 90) for entry in result.records if entry.action == "scale-down"] == [
         ("incomplete-set", True)
     ] * 2
     assert result.outcome.gpu_hours.used == 0
@@ -80,12 +80,16 @@ def test_the_nodes_of_a_partial_gang_are_given_back_without_waiting():
 def test_max_nodes_per_step_spaces_out_growth():
     rules = policy(maxNodesPerStep=2, scanInterval="1m")
     result = run(pool("l4", gpus=L4), rules, [job(f"j{i}", "0", "1h", gpus=1) for i in range(5)])
-    assert [(round(d.at / 60), d.nodes) for d in result.deeds if d.action == "scale-up"] == [(0, 2), (1, 2), (2, 1)]
+    assert [(round(d.at / 60), d.nodes) for d in result.records if d.action == "scale-up"] == [
+        (0, 2),
+        (1, 2),
+        (2, 1),
+    ]
 
 
 def test_a_burst_is_bought_for_together():
     result = run(pool("h100", gpus=EIGHT), [job(f"j{i}", f"{500 * i}ms", "1h", gpus=2) for i in range(8)])
-    assert [deed.nodes for deed in result.deeds if deed.action == "scale-up"] == [2]
+    assert [entry.nodes for entry in result.records if entry.action == "scale-up"] == [2]
 
 
 def test_empty_nodes_go_before_one_with_pods_to_move():

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuscale.clusterstate.memory import State
+from gpuscale.clusterstate.memory import ControllerMemory
 from gpuscale.clusterstate.nodes import Phase
 from gpuscale.model.json_repair import flatten, mend
 from gpuscale.model.kinds import ALL_KINDS, KIND_OF, find_kind
@@ -201,7 +201,7 @@ DRA = [L4, NVIDIA_CLASSES, [[node(name, "g"), resource_slice(name, [gpu()])] for
 
 
 def survey_of(*objects):
-    return Planner(live(*objects)).survey(State(), NOW_SECONDS)
+    return Planner(live(*objects)).cluster_state(ControllerMemory(), NOW_SECONDS)
 
 
 @pytest.mark.parametrize("selector", [True, False])
@@ -222,8 +222,8 @@ def test_an_undecodable_slice_is_not_a_failed_boot(unknowns, others):
     good = [resource_slice("c", [gpu("gpu-1")], name="c-0", of=2)] * others
     objects = DRA, node("c", "g"), good, resource_slice("c", [gpu(memory=REFUSED)], name="c-1", of=1 + others)
     assert unknowns(objects) == "c"
-    facts = survey_of(objects).nodes["c"]
-    assert (facts.phase, bool(facts.inventory.broken_pool)) == (Phase.READY, True)
+    node_state = survey_of(objects).nodes["c"]
+    assert (node_state.phase, bool(node_state.inventory.broken_pool)) == (Phase.READY, True)
 
 
 def test_an_undecodable_node_is_still_its_machines_and_takes_no_pods():

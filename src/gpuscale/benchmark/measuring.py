@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from gpuscale.benchmark.loads import LOADS, Maker
 from gpuscale.control.actions import Actions
 from gpuscale.control.autoscaler import Autoscaler
-from gpuscale.control.live.gc_tuning import collect_as_a_daemon
+from gpuscale.control.live.gc_tuning import tune_garbage_collector
 from gpuscale.model.codec import to_json
 from gpuscale.model.errors import InputError
 from gpuscale.model.meta import Entry
@@ -91,7 +91,7 @@ def _warm_loop(snapshot: Snapshot) -> float:
     autoscaler = Autoscaler(snapshot, cast(Actions, None), _no_provider, lambda _: None, dry_run=True)
     for seconds in (0, 20):  # the first step only opens the batching window
         autoscaler.step(_NOW_SECONDS + seconds)
-    collect_as_a_daemon()
+    tune_garbage_collector()
     times = []
     pods = snapshot.all(Pod)
     for turn in range(3):

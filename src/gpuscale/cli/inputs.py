@@ -19,7 +19,7 @@ from gpuscale.model.wording import listed
 from gpuscale.sources.dumps import Tap, read_dumps
 
 if TYPE_CHECKING:
-    from gpuscale.clusterstate.validation import Fault
+    from gpuscale.clusterstate.validation import ConfigError
     from gpuscale.kube.client import Client
 
 
@@ -55,7 +55,7 @@ class Inputs:
         return self.namespace or ("default" if self.dumps else self.client.namespace)
 
     def read(self, kinds: Iterable[Kind] | None = None, *, needs: Iterable[type[Object]] = ()) -> Snapshot:
-        """The cluster with -f over it. Of a live one only `kinds` are read, by default those for planning."""
+        """The cluster with -f over it. Of a live one only `pod_classes` are read, by default those for planning."""
         overlay = []
         if self.overlays:
             from gpuscale.sources.overlay import read_overlay
@@ -93,12 +93,12 @@ def refuse_stdin_twice(paths: Sequence[str | None]) -> None:
         raise InputError("standard input can be read only once")
 
 
-def refuse_faults(faults: Iterable["Fault"], snapshot: Snapshot) -> None:
+def refuse_errors(errors: Iterable["ConfigError"], snapshot: Snapshot) -> None:
     """A fault in a file is the caller's to mend. One in a cluster's own object disables only that object."""
-    for fault in faults:
-        origin = snapshot.origins.get((type(fault.obj), fault.obj.key))
-        if origin and not fault.obj.metadata.uid:
-            raise InputError(f"{origin}: {fault}")
+    for error in errors:
+        origin = snapshot.origins.get((type(error.obj), error.obj.key))
+        if origin and not error.obj.metadata.uid:
+            raise InputError(f"{origin}: {error}")
 
 
 def example_path(name: str) -> str:

@@ -24,8 +24,8 @@ def command(output: str, **flags: Any) -> None:
     It changes nothing, and always sees the whole cluster. Removals are all that can go together, whatever the timers
     say.
     """
-    from gpuscale.cli.inputs import Inputs, refuse_faults
-    from gpuscale.clusterstate.memory import State
+    from gpuscale.cli.inputs import Inputs, refuse_errors
+    from gpuscale.clusterstate.memory import ControllerMemory
     from gpuscale.diagnosis.missing_kinds import absences
     from gpuscale.model.nodes import Node
     from gpuscale.model.pods import Pod
@@ -33,10 +33,10 @@ def command(output: str, **flags: Any) -> None:
 
     inputs = Inputs(**flags)
     snapshot = inputs.read(needs=(Node, Pod))
-    planner, state, now = Planner(snapshot), State(), inputs.moment(snapshot)
-    survey = planner.survey(state, now)
-    refuse_faults(survey.faults, snapshot)
-    plan = planner.decide(survey, state, now).plan
+    planner, memory, now = Planner(snapshot), ControllerMemory(), inputs.moment(snapshot)
+    state = planner.cluster_state(memory, now)
+    refuse_errors(state.errors, snapshot)
+    plan = planner.decide(state, memory, now).plan
     plan.notes += absences(snapshot, removing=any(removal.evictions for removal in plan.scale_down))
     for note in plan.notes:
         warn(note)

@@ -46,12 +46,12 @@ def command(
         ctx.invoke(plan.command, output=output, **flags)
         return
 
-    from gpuscale.cli.inputs import Inputs, refuse_faults
+    from gpuscale.cli.inputs import Inputs, refuse_errors
     from gpuscale.cli.logs import start_logging
     from gpuscale.cli.output import warn
-    from gpuscale.clusterstate.validation import configuration_faults
+    from gpuscale.clusterstate.validation import configuration_errors
     from gpuscale.control.live.endpoints import serve
-    from gpuscale.control.live.gc_tuning import collect_as_a_daemon
+    from gpuscale.control.live.gc_tuning import tune_garbage_collector
     from gpuscale.control.live.runner import Runner, Settings
     from gpuscale.kube.client import Client
     from gpuscale.kube.credentials import Credentials
@@ -63,7 +63,7 @@ def command(
     inputs = Inputs(**flags)
     overlay = read_overlay(inputs.overlays, warn)
     files = configuration_in(overlay, alone=not dry_run)
-    refuse_faults(configuration_faults(files), files)
+    refuse_errors(configuration_errors(files), files)
     for group in files.all(NodeGroup).values():
         if group.spec.provider is None and not dry_run:
             raise InputError(
@@ -81,7 +81,7 @@ def command(
         inputs.moment(Snapshot()) - time.time() if inputs.now else 0.0,
     )
     start_logging(log_format)
-    collect_as_a_daemon()
+    tune_garbage_collector()
     runner = Runner(settings)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: runner.stop())

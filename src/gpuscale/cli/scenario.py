@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from pathlib import PurePath
 
-from gpuscale.cli.inputs import Inputs, refuse_faults, refuse_stdin_twice
+from gpuscale.cli.inputs import Inputs, refuse_errors, refuse_stdin_twice
 from gpuscale.cli.output import warn
-from gpuscale.clusterstate.memory import State
+from gpuscale.clusterstate.memory import ControllerMemory
 from gpuscale.model.config import NodeGroup
 from gpuscale.model.errors import InputError
 from gpuscale.model.kinds import CONFIGURATION, KIND_OF
@@ -78,14 +78,14 @@ def _with_policy(snapshot: Snapshot, path: str, paths: Sequence[str]) -> Variati
 
 def _check(snapshot: Snapshot, start: float) -> list[str]:
     """Refuses what is wrong with a configuration, and returns what is doubtful."""
-    survey = Planner(snapshot.copy()).survey(State(), start)
-    refuse_faults(survey.faults, snapshot)
-    notes = [f"{fault}; it is ignored" for fault in survey.faults]
-    for name, view in survey.groups.items():
+    state = Planner(snapshot.copy()).cluster_state(ControllerMemory(), start)
+    refuse_errors(state.errors, snapshot)
+    notes = [f"{error}; it is ignored" for error in state.errors]
+    for name, group in state.groups.items():
         try:
-            stock_outs(view.group.metadata.annotations)
+            stock_outs(group.group.metadata.annotations)
         except InputError as error:
             raise InputError(f"{snapshot.origins[NodeGroup, name]}: NodeGroup/{name}: {error}") from None
-        if view.template.problem:
-            notes.append(f"NodeGroup/{name}: {view.template.problem}; no pod will get a new node from it")
+        if group.template.problem:
+            notes.append(f"NodeGroup/{name}: {group.template.problem}; no pod will get a new node from it")
     return notes

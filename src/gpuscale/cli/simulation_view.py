@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from gpuscale.cli.output import printable
 from gpuscale.cli.screen import Cell, Screen, styled
-from gpuscale.control.actions import Deed
+from gpuscale.control.actions import ActionRecord
 from gpuscale.model.duration import show_duration
 from gpuscale.model.wording import counted, listed
 from gpuscale.simulation.comparison import OnProgress
@@ -106,20 +106,20 @@ def _side_by_side(screen: Screen, outcomes: Sequence[Outcome]) -> None:
 
 
 def _timeline(screen: Screen, result: Result) -> None:
-    folds: list[list[Deed]] = []
-    latest: dict[str, list[Deed]] = {}
-    for deed in result.deeds:
-        if deed.action in ("drain", "eviction"):
+    folds: list[list[ActionRecord]] = []
+    latest: dict[str, list[ActionRecord]] = {}
+    for entry in result.records:
+        if entry.action in ("drain", "eviction"):
             continue
-        fold = latest.get(deed.group)
-        if fold and deed.action == "scale-up-failed" and _came_to_nothing(fold[0], deed.at, result):
-            fold[0] = deed
+        fold = latest.get(entry.group)
+        if fold and entry.action == "scale-up-failed" and _came_to_nothing(fold[0], entry.at, result):
+            fold[0] = entry
             continue
-        if fold and fold[0].action == deed.action == "scale-down" and deed.at - fold[0].at < _TOGETHER:
-            fold.append(deed)
+        if fold and fold[0].action == entry.action == "scale-down" and entry.at - fold[0].at < _TOGETHER:
+            fold.append(entry)
         else:
-            folds.append([deed])
-            latest[deed.group] = folds[-1]
+            folds.append([entry])
+            latest[entry.group] = folds[-1]
     rows = [
         (wording.clock_time(fold[0].at, result.seconds), fold[0].group, *_entry(fold)) for fold in folds[:_TIMELINE]
     ]
@@ -130,18 +130,18 @@ def _timeline(screen: Screen, result: Result) -> None:
         screen.line()
 
 
-def _came_to_nothing(request: Deed, at: float, result: Result) -> bool:
+def _came_to_nothing(request: ActionRecord, at: float, result: Result) -> bool:
     nodes = result.usage[request.group].nodes
     return request.action == "scale-up" and request.at == at and nodes.rise_at(at) <= 0
 
 
-def _entry(fold: list[Deed]) -> tuple[Cell, str]:
-    first, nodes = fold[0], sum(deed.nodes for deed in fold)
+def _entry(fold: list[ActionRecord]) -> tuple[Cell, str]:
+    first, nodes = fold[0], sum(entry.nodes for entry in fold)
     if first.action == "scale-up":
         why = f"for {listed(first.pods, 1)}" if len(first.pods) != 2 else f"for {first.pods[0]} and 1 more"
         return styled(f"+{nodes}", "green"), why if first.pods else first.message.partition(") ")[2]
     if first.action == "scale-down":
-        return styled(f"-{nodes}", "red"), ", ".join(dict.fromkeys(deed.reason for deed in fold))
+        return styled(f"-{nodes}", "red"), ", ".join(dict.fromkeys(entry.reason for entry in fold))
     if first.action == "scale-up-failed":
         outcome, _, cause = first.message.removeprefix(f"group {first.group} is ").partition(f" ({first.reason}): ")
         return styled("!", "yellow"), f"{first.reason}: {cause}; {outcome}"

@@ -50,14 +50,14 @@ def command(output: str, watch: bool, **flags: Any) -> None:
 
 
 def _status(planner: "Planner", inputs: "Inputs") -> "Status":
-    from gpuscale.cli.inputs import refuse_faults
-    from gpuscale.clusterstate.memory import State
+    from gpuscale.cli.inputs import refuse_errors
+    from gpuscale.clusterstate.memory import ControllerMemory
     from gpuscale.diagnosis.status import status_of
 
     now = inputs.moment(planner.snapshot)
-    survey = planner.survey(State(), now)
-    refuse_faults(survey.faults, planner.snapshot)
-    return status_of(planner.cluster, survey, inputs.labels, now)
+    state = planner.cluster_state(ControllerMemory(), now)
+    refuse_errors(state.errors, planner.snapshot)
+    return status_of(planner.cluster, state, inputs.labels, now)
 
 
 def _watch(inputs: "Inputs", output: str) -> None:

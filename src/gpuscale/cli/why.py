@@ -28,8 +28,8 @@ def command(subject: tuple[str, ...], output: str, **flags: Any) -> None:
       gpuscale why node/gpu-3
       gpuscale why -A
     """
-    from gpuscale.cli.inputs import Inputs, refuse_faults
-    from gpuscale.diagnosis.explainer import Diagnostician
+    from gpuscale.cli.inputs import Inputs, refuse_errors
+    from gpuscale.diagnosis.explainer import Explainer
     from gpuscale.diagnosis.missing_kinds import absences
     from gpuscale.diagnosis.subjects import Inquiry
     from gpuscale.model.kinds import ALL_KINDS
@@ -39,10 +39,10 @@ def command(subject: tuple[str, ...], output: str, **flags: Any) -> None:
         raise InputError("why takes one pod, or one KIND/NAME")
     inputs = Inputs(**flags)
     snapshot = inputs.read(ALL_KINDS, needs=(Node,))
-    diagnostician = Diagnostician(snapshot, inputs.moment(snapshot))
-    refuse_faults(diagnostician.survey.faults, snapshot)
+    explainer = Explainer(snapshot, inputs.moment(snapshot))
+    refuse_errors(explainer.state.errors, snapshot)
     namespace = None if inputs.all_namespaces else inputs.default_namespace
-    answers = Inquiry(snapshot, diagnostician, inputs.labels).about("/".join(subject), namespace)
+    answers = Inquiry(snapshot, explainer, inputs.labels).about("/".join(subject), namespace)
     for note in absences(snapshot, scaling=False):
         warn(note)
     if output != "table":

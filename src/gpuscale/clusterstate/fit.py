@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from gpuscale.hardware.full_devices import counter_families
 from gpuscale.scheduling.cluster import Cluster
-from gpuscale.scheduling.dra.allocator import Grant, Pick
-from gpuscale.scheduling.dra.layout import Layout, places
-from gpuscale.scheduling.node_info import Host
-from gpuscale.scheduling.pod_classes import PodKind
+from gpuscale.scheduling.dra.allocator import AllocatedSlot, DeviceAllocation
+from gpuscale.scheduling.dra.layout import Layout, indexes
+from gpuscale.scheduling.node_info import NodeInfo
+from gpuscale.scheduling.pod_classes import PodClass
 from gpuscale.scheduling.refusal import Refusal
 
 _MOST_COPIES = 512
@@ -28,43 +28,45 @@ class Fit(NamedTuple):
 NO_DEVICES = Fit(2**31, {}, rigid=True, guessed=False)
 
 
-def with_resources(devices: Fit, kind: PodKind, host: Host) -> Fit:
+def with_resources(devices: Fit, pod_class: PodClass, node: NodeInfo) -> Fit:
     """For a kind that is known to fit the host."""
-    plain = {name: amount for name, amount in kind.requests.items() if host.free.get(name, 0) >= amount}
-    shares: dict[Hashable, float] = {name: amount / host.free[name] for name, amount in plain.items()}
-    shares |= {("port", port.protocol, port.port): 1.0 for port in kind.footprint.ports}
-    most = 1 if kind.footprint.ports else min(host.free[name] // amount for name, amount in plain.items())
+    plain = {name: amount for name, amount in pod_class.requests.items() if node.free.get(name, 0) >= amount}
+    shares: dict[Hashable, float] = {name: amount / node.free[name] for name, amount in plain.items()}
+    shares |= {("port", port.protocol, port.port): 1.0 for port in pod_class.pod_requests.ports}
+    most = 1 if pod_class.pod_requests.ports else min(node.free[name] // amount for name, amount in plain.items())
     return Fit(min(most, devices.copies), shares | devices.shares, devices.rigid, devices.guessed)
 
 
-def measure_devices(cluster: Cluster, kind: PodKind, host: Host) -> Fit | Refusal:
+def measure_devices(cluster: Cluster, pod_class: PodClass, node: NodeInfo) -> Fit | Refusal:
     """Takes the host's devices, so call it in a trial."""
     filters = cluster.filters
-    grant = filters.devices(kind, host)
-    if isinstance(grant, Refusal):
-        return grant
+    allocation = filters.devices(pod_class, node)
+    if isinstance(allocation, Refusal):
+        return allocation
     shares: dict[Hashable, float] = {}
-    rigid = all(len(options) == 1 for claim in filters.claims_to_allocate(kind, host) for options in claim.requests)
-    for pick in grant.picks:
+    rigid = all(
+        len(options) == 1 for claim in filters.claims_to_allocate(pod_class, node) for options in claim.requests
+    )
+    for pick in allocation.picks:
         if not pick.need.admin:
-            taken = _device_shares(host.views[pick.view].pool.layout, pick)
+            taken = _device_shares(node.views[pick.view].pool.layout, pick)
             shares |= {key: shares.get(key, 0) + share for key, share in taken.items()}
             rigid = rigid and all(
-                _device_shares(view.pool.layout, pick._replace(view=v, place=place)) == taken
-                for v, view in enumerate(host.views)
-                for place in places(view.pool.layout.verdicts(pick.need).usable & view.visible)
+                _device_shares(view.pool.layout, pick._replace(view=v, device=index)) == taken
+                for v, view in enumerate(node.views)
+                for index in indexes(view.pool.layout.verdicts(pick.need).usable & view.visible)
             )
-    copies, most = 0, min(host.free["pods"], _MOST_COPIES)
-    further: Grant | Refusal = grant
-    while copies < most and isinstance(further, Grant):
-        cluster.occupy(kind, [kind.sample], host, further)
+    copies, most = 0, min(node.free["pods"], _MOST_COPIES)
+    further: DeviceAllocation | Refusal = allocation
+    while copies < most and isinstance(further, DeviceAllocation):
+        cluster.occupy(pod_class, [pod_class.sample], node, further)
         copies += 1
-        further = filters.devices(kind, host)
-    return Fit(copies if copies < most else NO_DEVICES.copies, shares, rigid, grant.guessed)
+        further = filters.devices(pod_class, node)
+    return Fit(copies if copies < most else NO_DEVICES.copies, shares, rigid, allocation.guessed)
 
 
-def _device_shares(layout: Layout, pick: Pick) -> dict[Hashable, float]:
-    device = layout.devices[pick.place]
+def _device_shares(layout: Layout, pick: AllocatedSlot) -> dict[Hashable, float]:
+    device = layout.devices[pick.device]
     if pick.share is not None:
         return {
             (pick.view, "capacity", name): amount / total

@@ -9,7 +9,7 @@ from gpuscale.model.config import NodeGroupStatus, NodeTemplate
 from gpuscale.model.machines import GroupReport
 
 
-class Promise(NamedTuple):
+class Nomination(NamedTuple):
     """The pods that one node on its way was bought for."""
 
     group: str
@@ -20,28 +20,28 @@ class Promise(NamedTuple):
 
 
 @dataclass
-class GroupState:
+class GroupMemory:
     status: NodeGroupStatus = field(default_factory=NodeGroupStatus)
     report: GroupReport | None = None
     template: NodeTemplate | None = None
     """As the provider reports it."""
     overdue: int = 0
     """Machines of the report's target that have missed their deadline, and so are not capacity."""
-    out_of_reach: str = ""
+    provider_error: str = ""
     """Why it can be neither grown nor shrunk just now."""
 
 
 @dataclass
-class State:
-    groups: Mapping[str, GroupState] = field(default_factory=dict)
-    promises: tuple[Promise, ...] = ()
+class ControllerMemory:
+    groups: Mapping[str, GroupMemory] = field(default_factory=dict)
+    nominations: tuple[Nomination, ...] = ()
     unneeded_since: Mapping[str, float] = field(default_factory=dict)
     """Those that have waited longest are tried first, so that the choice does not wander from loop to loop."""
     evicting: AbstractSet[str] = frozenset()
     """Nodes whose own evictions have already drawn on the disruption budgets."""
     deleted: AbstractSet[str] = frozenset()
     """Nodes whose machines have been deleted."""
-    unwanted: AbstractSet[str] = frozenset()
+    surplus: AbstractSet[str] = frozenset()
     """Nodes to give back without waiting for them to start."""
     batching: AbstractSet[str] = frozenset()
     """Pods that may take the room that there is, but bring no node yet."""

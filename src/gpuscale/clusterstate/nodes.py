@@ -10,8 +10,8 @@ from gpuscale.hardware.taints import is_startup_taint
 from gpuscale.hardware.templates import Template
 from gpuscale.model.nodes import DEVICES_SEEN, DRAIN_TAINT, HOLD_TAINT
 from gpuscale.model.pods import Pod
-from gpuscale.scheduling.node_info import Host
-from gpuscale.scheduling.requests import footprint_of
+from gpuscale.scheduling.node_info import NodeInfo
+from gpuscale.scheduling.requests import pod_requests_of
 
 
 class Phase(Enum):
@@ -20,15 +20,15 @@ class Phase(Enum):
     UNREADY = "unready"
     DEVICES_MISSING = "devices-missing"
     FAILED_BOOT = "failed-boot"
-    UNWANTED = "unwanted"
+    SURPLUS = "unwanted"
     LEAVING = "leaving"
 
 
 @dataclass(eq=False, slots=True)
-class NodeFacts:
+class NodeState:
     """Taken once for each version of a node, before any trial placement."""
 
-    host: Host
+    info: NodeInfo
     inventory: Inventory
     group: str
     pods: list[Pod]
@@ -42,12 +42,23 @@ class NodeFacts:
     _workload: list[Pod] | None = None
 
     @classmethod
-    def of(cls, host: Host, inventory: Inventory, group: str) -> "NodeFacts":
-        node = host.node
+    def of(cls, node_info: NodeInfo, inventory: Inventory, group: str) -> "NodeState":
+        node = node_info.node
         held, draining = node.has_taint(HOLD_TAINT), node.has_taint(DRAIN_TAINT)
-        lowest = min([pod.spec.priority or 0 for pod in host.pods], default=0)
-        ending = any(pod.metadata.deletion_timestamp for pod in host.pods)
-        return cls(host, inventory, group, host.pods, node.metadata.created, node.ready, held, draining, lowest, ending)
+        lowest = min([pod.spec.priority or 0 for pod in node_info.pods], default=0)
+        ending = any(pod.metadata.deletion_timestamp for pod in node_info.pods)
+        return cls(
+            node_info,
+            inventory,
+            group,
+            node_info.pods,
+            node.metadata.created,
+            node.ready,
+            held,
+            draining,
+            lowest,
+            ending,
+        )
 
     @property
     def workload(self) -> list[Pod]:
@@ -63,7 +74,7 @@ class NodeFacts:
 
     def has_started(self, template: Template, startup_taints: Sequence[str]) -> bool:
         """Whether at most the hold still keeps pods off it."""
-        starting = any(t.key != HOLD_TAINT and is_startup_taint(t, startup_taints) for t in self.host.taints)
+        starting = any(t.key != HOLD_TAINT and is_startup_taint(t, startup_taints) for t in self.info.taints)
         return self.ready and not starting and not self.awaits(template)
 
     def awaits(self, template: Template) -> bool:
@@ -71,38 +82,38 @@ class NodeFacts:
         return not template.awaited <= offered or self.hides_gpus or self.inventory.broken_pool is not None
 
 
-def phase_of(facts: NodeFacts, template: Template, startup_taints: Sequence[str], *, young: bool) -> Phase:
-    host = facts.host
-    booted = DEVICES_SEEN in host.node.metadata.annotations
-    if not facts.ready:
+def phase_of(node: NodeState, template: Template, startup_taints: Sequence[str], *, young: bool) -> Phase:
+    node_info = node.info
+    booted = DEVICES_SEEN in node_info.node.metadata.annotations
+    if not node.ready:
         return Phase.STARTING if young and not booted else Phase.UNREADY
-    lacking = not template.required <= facts.inventory.offered or facts.hides_gpus
-    if lacking and (booted or _pods_hold_devices(facts) or (not young and _shows_traces_of_devices(host))):
+    lacking = not template.required <= node.inventory.offered or node.hides_gpus
+    if lacking and (booted or _pods_hold_devices(node) or (not young and _shows_traces_of_devices(node_info))):
         # A pool that is being republished has its own name.
-        return Phase.READY if facts.inventory.broken_pool else Phase.DEVICES_MISSING
-    tainted = bool(host.taints) and any(
-        t.key != HOLD_TAINT and is_startup_taint(t, startup_taints) for t in host.taints
+        return Phase.READY if node.inventory.broken_pool else Phase.DEVICES_MISSING
+    tainted = bool(node_info.taints) and any(
+        t.key != HOLD_TAINT and is_startup_taint(t, startup_taints) for t in node_info.taints
     )
-    if young and not booted and (tainted or facts.awaits(template)):
+    if young and not booted and (tainted or node.awaits(template)):
         return Phase.STARTING
-    if not facts.inventory.broken_pool and not template.required <= facts.inventory.offered:
+    if not node.inventory.broken_pool and not template.required <= node.inventory.offered:
         return Phase.FAILED_BOOT
     if tainted:
         return Phase.UNREADY if booted else Phase.FAILED_BOOT
-    return Phase.STARTING if facts.held else Phase.READY
+    return Phase.STARTING if node.held else Phase.READY
 
 
-def _pods_hold_devices(facts: NodeFacts) -> bool:
+def _pods_hold_devices(node: NodeState) -> bool:
     return any(
-        pod.spec.resource_claims or any(map(is_accelerator, footprint_of(pod).requests)) for pod in facts.workload
+        pod.spec.resource_claims or any(map(is_accelerator, pod_requests_of(pod).requests)) for pod in node.workload
     )
 
 
-def _shows_traces_of_devices(host: Host) -> bool:
+def _shows_traces_of_devices(node: NodeInfo) -> bool:
     """The kubelet keeps a resource's name after its plugin has gone, and the GPU Operator labels an upgrade."""
     return (
-        any(map(is_accelerator, host.node.status.capacity))
-        or host.labels.get("nvidia.com/gpu-driver-upgrade-state", "") not in ("", "upgrade-done")
-        or any(k.startswith("nvidia.com/gpu.deploy.") and v.startswith("paused-") for k, v in host.labels.items())
-        or host.labels.get("nvidia.com/mig.config.state") in ("pending", "rebooting")
+        any(map(is_accelerator, node.node.status.capacity))
+        or node.labels.get("nvidia.com/gpu-driver-upgrade-state", "") not in ("", "upgrade-done")
+        or any(k.startswith("nvidia.com/gpu.deploy.") and v.startswith("paused-") for k, v in node.labels.items())
+        or node.labels.get("nvidia.com/mig.config.state") in ("pending", "rebooting")
     )

@@ -15,7 +15,7 @@ from gpuscale.model.wording import listed, nearest
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?")
 
 
-class Fault(NamedTuple):
+class ConfigError(NamedTuple):
     obj: Object
     field: str
     message: str
@@ -25,22 +25,22 @@ class Fault(NamedTuple):
         return f"{type(self.obj).__name__}/{self.obj.name}: {self.field}: {self.message}"
 
 
-def configuration_faults(snapshot: Snapshot) -> list[Fault]:
+def configuration_errors(snapshot: Snapshot) -> list[ConfigError]:
     groups = sorted(snapshot.all(NodeGroup).values(), key=lambda group: (group.metadata.created, group.name))
-    faults = [Fault(group, *fault) for group in groups for fault in _group_faults(group, snapshot.policy)]
+    errors = [ConfigError(group, *error) for group in groups for error in _group_errors(group, snapshot.policy)]
     # A group that is ignored anyway takes no other with it.
-    sound = [group for group in groups if not any(fault.obj is group for fault in faults)]
-    faults += _overlap_faults(sound, snapshot)
-    sound = [group for group in sound if not any(fault.obj is group for fault in faults)]
+    sound = [group for group in groups if not any(error.obj is group for error in errors)]
+    errors += _overlap_errors(sound, snapshot)
+    sound = [group for group in sound if not any(error.obj is group for error in errors)]
     for older, newer in combinations(sound, 2):
         if (provider := newer.spec.provider) and not provider.sandbox and provider == older.spec.provider:
-            faults.append(Fault(newer, "spec.provider", f"NodeGroup {older.name} already has these machines"))
+            errors.append(ConfigError(newer, "spec.provider", f"NodeGroup {older.name} already has these machines"))
     for policy in snapshot.all(AutoscalingPolicy).values():
-        faults += (Fault(policy, *fault) for fault in _policy_faults(policy))
-    return faults
+        errors += (ConfigError(policy, *error) for error in _policy_errors(policy))
+    return errors
 
 
-def _overlap_faults(groups: list[NodeGroup], snapshot: Snapshot) -> Iterator[Fault]:
+def _overlap_errors(groups: list[NodeGroup], snapshot: Snapshot) -> Iterator[ConfigError]:
     """As few groups as can be are blamed, and of two, the one whose selector looks more like the mistake."""
     clashes: dict[str, list[NodeGroup]] = {group.name: [] for group in groups}
     for a, b in combinations(groups, 2):
@@ -60,7 +60,7 @@ def _overlap_faults(groups: list[NodeGroup], snapshot: Snapshot) -> Iterator[Fau
         blamed = max(reversed(groups), key=suspicion)  # of equals, the newest
         others = listed(other.name for other in clashes[blamed.name])
         message = f"it can select the same nodes as NodeGroup {others}; give one label different values in the two"
-        yield Fault(blamed, "spec.nodeSelector", message)
+        yield ConfigError(blamed, "spec.nodeSelector", message)
         clashes = {name: [other for other in its if other is not blamed] for name, its in clashes.items()}
         clashes[blamed.name] = []
 
@@ -74,7 +74,7 @@ def _overlap(a: NodeGroup, b: NodeGroup) -> bool:
     return False
 
 
-def _group_faults(group: NodeGroup, policy: PolicySpec) -> Iterator[tuple[str, str]]:
+def _group_errors(group: NodeGroup, policy: PolicySpec) -> Iterator[tuple[str, str]]:
     spec = group.spec
     if not _NAME.fullmatch(group.name):
         yield "metadata.name", "it must be up to 63 lower-case letters, digits, dots and hyphens"
@@ -100,7 +100,7 @@ def _group_faults(group: NodeGroup, policy: PolicySpec) -> Iterator[tuple[str, s
         yield "spec.provider", f"give exactly one of {listed(PROVIDER_NAMES, len(PROVIDER_NAMES))}"
 
 
-def _policy_faults(policy: AutoscalingPolicy) -> Iterator[tuple[str, ...]]:
+def _policy_errors(policy: AutoscalingPolicy) -> Iterator[tuple[str, ...]]:
     spec = policy.spec
     if policy.name != "default":
         yield "metadata.name", "the only name allowed is default"
@@ -122,7 +122,7 @@ def _policy_faults(policy: AutoscalingPolicy) -> Iterator[tuple[str, ...]]:
         hint = f"; the nearest is {close}" if (close := nearest(name, consumed)) else ""
         yield f"spec.limits.devices[{name}]", f"no rule under spec.devices consumes {name}{hint}"
     if spec.devices:
-        yield from _rule_faults(spec)
+        yield from _rule_errors(spec)
     if len({(entry.namespace, entry.name) for entry in spec.headroom}) < len(spec.headroom):
         yield "spec.headroom", "two entries have the same name"
     for i, room in enumerate(spec.headroom):
@@ -130,7 +130,7 @@ def _policy_faults(policy: AutoscalingPolicy) -> Iterator[tuple[str, ...]]:
             yield f"spec.headroom[{i}].podSpec.containers", "at least one container is needed"
 
 
-def _rule_faults(spec: PolicySpec) -> Iterator[tuple[str, ...]]:
+def _rule_errors(spec: PolicySpec) -> Iterator[tuple[str, ...]]:
     from gpuscale.scheduling.dra.cel.program import compile_expression, selector_problem
 
     for i, rule in enumerate(spec.devices):

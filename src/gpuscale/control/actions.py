@@ -39,7 +39,7 @@ class Actions(Protocol):
         """All of them, as they are now."""
 
 
-class Deed(NamedTuple):
+class ActionRecord(NamedTuple):
     """Something that the loop did, or would have done. Logs, events, metrics and timelines are made from these."""
 
     at: float
@@ -59,4 +59,4 @@ class Deed(NamedTuple):
         return self.action in ("scale-up-failed", "drain-abandoned", "notice")
 
 
-Record = Callable[[Deed], None]
+Record = Callable[[ActionRecord], None]

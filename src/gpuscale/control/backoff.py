@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from msgspec.structs import replace
 
 from gpuscale.clusterstate.retries import is_waiting
-from gpuscale.control.actions import Deed, Record
+from gpuscale.control.actions import ActionRecord, Record
 from gpuscale.control.groups import ManagedGroup
 from gpuscale.model.config import Backoff, PolicySpec, Retry, RetryReason
 from gpuscale.model.duration import show_duration
@@ -29,7 +29,7 @@ def back_off(
     now: float,
 ) -> None:
     """Each failure after the last back-off ran out doubles the wait. Those during it do not."""
-    last, name = managed.state.status.backoff, managed.group.name
+    last, name = managed.memory.status.backoff, managed.group.name
     if last and now < epoch(last.until):
         return
     failures = last.failures + 1 if last and now - epoch(last.until) < _FORGIVEN_AFTER else 1
@@ -39,24 +39,26 @@ def back_off(
     )
     managed.set_status(backoff=Backoff(moment(now + length), reason, message[:1000], failures))
     if reason == "failed-boot":
-        managed.set_status(failed_boots=managed.state.status.failed_boots + 1)
-    stopped = managed.state.status.failed_boots >= policy.backoff.max_failed_boots
+        managed.set_status(failed_boots=managed.memory.status.failed_boots + 1)
+    stopped = managed.memory.status.failed_boots >= policy.backoff.max_failed_boots
     outcome = "stopped" if stopped else f"backed off for {show_duration(length)}"
     record(
-        Deed(now, "scale-up-failed", name, f"group {name} is {outcome} ({reason}): {message}", pods=pods, reason=reason)
+        ActionRecord(
+            now, "scale-up-failed", name, f"group {name} is {outcome} ({reason}): {message}", pods=pods, reason=reason
+        )
     )
 
 
 def note_success(managed: ManagedGroup, now: float) -> None:
     """A new node came up. A back-off still running stays: part of a request can succeed and the rest fail."""
-    status = managed.state.status
+    status = managed.memory.status
     if status.failed_boots or status.backoff:
         running = status.backoff if status.backoff and now < epoch(status.backoff.until) else None
         managed.set_status(failed_boots=0, backoff=running)
 
 
 def failures_of(managed: ManagedGroup, reason: RetryReason, names: set[str]) -> int:
-    retries = managed.state.status.retries
+    retries = managed.memory.status.retries
     return max((r.failures for r in retries if r.reason == reason and not names.isdisjoint(r.names)), default=0)
 
 
@@ -73,7 +75,7 @@ def postpone(
 
     `elsewhere` is how often they have failed so in other groups.
     """
-    earlier = [retry for retry in managed.state.status.retries if retry.reason == reason]
+    earlier = [retry for retry in managed.memory.status.retries if retry.reason == reason]
     due = set(names).difference(*(retry.names for retry in earlier if is_waiting(retry, now)))
     if not due:
         return None
@@ -83,7 +85,7 @@ def postpone(
         reason, tuple(sorted(due)), message[:1000], None if seconds is None else moment(now + seconds), failures
     )
     forget(managed, now, lambda its_reason, name: its_reason == reason and name in due)
-    managed.set_status(retries=(*managed.state.status.retries, retry))
+    managed.set_status(retries=(*managed.memory.status.retries, retry))
     return retry
 
 
@@ -91,14 +93,14 @@ def forget(managed: ManagedGroup, now: float, is_over: Callable[[RetryReason, st
     """Drop these names from the group's retries, and any whose wait ended long ago."""
     retries = tuple(
         retry if len(names) == len(retry.names) else replace(retry, names=names)
-        for retry in managed.state.status.retries
+        for retry in managed.memory.status.retries
         if is_waiting(retry, now - _FORGIVEN_AFTER)
         if (names := tuple(name for name in retry.names if not is_over(retry.reason, name)))
     )
-    if retries != managed.state.status.retries:
+    if retries != managed.memory.status.retries:
         managed.set_status(retries=retries)
 
 
 def ends_of_waits(managed: ManagedGroup) -> Iterable[float]:
-    status = managed.state.status
+    status = managed.memory.status
     return (epoch(each.until) for each in (status.backoff, status.template_correction, *status.retries) if each)

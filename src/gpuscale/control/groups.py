@@ -8,8 +8,8 @@ from typing import TypeVar
 
 from msgspec.structs import replace as changed
 
-from gpuscale.clusterstate.memory import GroupState
-from gpuscale.control.actions import Deed, Record
+from gpuscale.clusterstate.memory import GroupMemory
+from gpuscale.control.actions import ActionRecord, Record
 from gpuscale.control.fencing import Fence
 from gpuscale.control.requests import NodeRequests
 from gpuscale.control.threads import Threads
@@ -29,7 +29,7 @@ _PATIENCE = 1.0
 _WRITE_PATIENCE = 3.0
 _SILENCE = 60.0
 _TEMPLATE_AGE = 600.0
-_RIVALRY_WINDOW = 1800.0
+_OUTSIDE_RESIZE_WINDOW = 1800.0
 
 
 class ManagedGroup:
@@ -39,8 +39,8 @@ class ManagedGroup:
         self.group = group
         self.requests = requests
         self._threads = threads
-        self.state = GroupState(group.status)
-        self.rival = ""
+        self.memory = GroupMemory(group.status)
+        self.other_autoscaler = ""
         """What else resizes it. Unless the group says `takeOver`, it is then only a dry run."""
         self.reported_at = -math.inf
         self.report_asked_at = -math.inf
@@ -56,11 +56,11 @@ class ManagedGroup:
         self._template_at = -math.inf
         self._wrote = True
         self._trouble = ""
-        self._surprises: list[float] = []
+        self._outside_resizes: list[float] = []
 
     def update(self, group: NodeGroup) -> None:
         if group.spec.provider != self.group.spec.provider:
-            self._provider, self._asking, self.state.report = None, None, None
+            self._provider, self._asking, self.memory.report = None, None, None
             self._machines = {}
             self.reported_at = self._template_at = -math.inf
             self._wrote = True
@@ -69,7 +69,7 @@ class ManagedGroup:
         self.group = group
 
     def set_status(self, **fields: object) -> None:
-        self.state.status = changed(self.state.status, **fields)
+        self.memory.status = changed(self.memory.status, **fields)
 
     def lists(self, provider_id: str) -> bool:
         return provider_id in self._machines
@@ -79,7 +79,7 @@ class ManagedGroup:
         return self._machines.get(provider_id, "deleting") != "deleting"
 
     def has_lost(self, provider_id: str) -> bool:
-        return self.state.report is not None and not self.keeps(provider_id)
+        return self.memory.report is not None and not self.keeps(provider_id)
 
     def call_off_deletion(self, provider_id: str) -> None:
         """Stops a slow provider that has not made its write yet."""
@@ -100,7 +100,7 @@ class ManagedGroup:
             raise ProviderError(str(error) if isinstance(error, ClusterError) else repr(error)) from error
 
     def _fetch(self, with_template: bool) -> _Answer:
-        report, template = self._call(lambda provider: provider.report()), self.state.template
+        report, template = self._call(lambda provider: provider.report()), self.memory.template
         if with_template:
             try:
                 template = self._call(lambda provider: provider.template())
@@ -108,7 +108,7 @@ class ManagedGroup:
                 self._trouble = f"the provider of group {self.group.name} gave no template: {error}"
         return report, template
 
-    def ask(self, now: float, change: Callable[[Provider], None] | None = None) -> Future[None]:
+    def start_refresh(self, now: float, change: Callable[[Provider], None] | None = None) -> Future[None]:
         """Have the provider make a change, if any, and then report. Returns how the change itself went."""
         with_template = change is None and now - self._template_at > _TEMPLATE_AGE
         self._template_at = now if with_template else self._template_at
@@ -124,55 +124,55 @@ class ManagedGroup:
         self._threads.submit(work)
         return outcome
 
-    def listen(self, now: float) -> None:
+    def collect_refresh(self, now: float) -> None:
         if self._asking is None:
             return
         future, asked = self._asking
         if not future.done():
-            if self.state.report is None or now - asked > _SILENCE:
-                self.state.out_of_reach = "its provider has not answered yet"
+            if self.memory.report is None or now - asked > _SILENCE:
+                self.memory.provider_error = "its provider has not answered yet"
             if now - asked > _SILENCE:
                 self.call_off_deletion(self._deleting)  # what allowed it is too old
             return
         self._asking, self.reported_at = None, now
         self.writing, self._deleting, self._called_off = False, "", False
         if self._trouble:
-            self._record(Deed(now, "notice", self.group.name, self._trouble))
+            self._record(ActionRecord(now, "notice", self.group.name, self._trouble))
             self._trouble = ""
         try:
-            report, self.state.template = future.result()
+            report, self.memory.template = future.result()
         except ProviderError as error:
-            self.state.out_of_reach = f"its provider fails: {error}"
-            self._template_at = -math.inf if self.state.template is None else self._template_at
+            self.memory.provider_error = f"its provider fails: {error}"
+            self._template_at = -math.inf if self.memory.template is None else self._template_at
             return
-        if not self._wrote and self.state.report and report.target != self.state.report.target:
-            self._surprises.append(now)
-        self._surprises = [at for at in self._surprises if now - at < _RIVALRY_WINDOW]
-        self.state.report, self.state.out_of_reach, self._wrote = report, "", False
+        if not self._wrote and self.memory.report and report.target != self.memory.report.target:
+            self._outside_resizes.append(now)
+        self._outside_resizes = [at for at in self._outside_resizes if now - at < _OUTSIDE_RESIZE_WINDOW]
+        self.memory.report, self.memory.provider_error, self._wrote = report, "", False
         self._machines, self.report_asked_at = {each.provider_id: each.state for each in report.machines}, asked
 
     @property
     def awaited(self) -> Future[_Answer] | None:
         return self._asking[0] if self._asking else None
 
-    def signs_of_rival(self) -> str:
+    def signs_of_another_autoscaler(self) -> str:
         """One resize from outside is an operator's. More are another autoscaler's."""
-        if len(self._surprises) > 1:
-            return f"something else has resized it {len(self._surprises)} times in {show_duration(_RIVALRY_WINDOW)}"
-        return self.state.report.rival if self.state.report else ""
+        if len(self._outside_resizes) > 1:
+            return f"something else has resized it {len(self._outside_resizes)} times in {show_duration(_OUTSIDE_RESIZE_WINDOW)}"
+        return self.memory.report.rival if self.memory.report else ""
 
     def _write(self, change: Callable[[Provider], None], now: float, deleting: str = "") -> None:
         """A slow provider is left to finish by itself. Until it has, its group is neither grown nor shrunk."""
-        if self.state.out_of_reach:
-            raise ProviderError(self.state.out_of_reach)
+        if self.memory.provider_error:
+            raise ProviderError(self.memory.provider_error)
         self._wrote, self.writing, self._deleting = True, True, deleting
-        outcome = self.ask(now, change)
+        outcome = self.start_refresh(now, change)
         self._threads.wait(list(filter(None, [self.awaited])), _WRITE_PATIENCE)
-        self.listen(now)
+        self.collect_refresh(now)
         if self.awaited:
-            self.state.out_of_reach = "its provider has not answered yet"
+            self.memory.provider_error = "its provider has not answered yet"
         if not outcome.done():
-            raise ProviderError(self.state.out_of_reach)
+            raise ProviderError(self.memory.provider_error)
         outcome.result()
 
     def delete(self, provider_id: str, now: float) -> None:
@@ -184,21 +184,21 @@ class ManagedGroup:
 
     def grow(self, target: int, now: float) -> None:
         """Fails only if it is known not to have been done."""
-        before = self.state.report or GroupReport(0)
+        before = self.memory.report or GroupReport(0)
         try:
             self._write(lambda provider: provider.grow(target), now)
         except ProviderError as error:
-            unsure = bool(self.state.out_of_reach) and error.kind == "other"
-            if not unsure and (self.state.report or before).target < target:
+            unsure = bool(self.memory.provider_error) and error.kind == "other"
+            if not unsure and (self.memory.report or before).target < target:
                 raise
-        if self.state.out_of_reach:
+        if self.memory.provider_error:
             # Until the provider says otherwise they are on their way, or the same pods would be bought for twice.
-            self.state.report = replace(before, target=target, failure=None)
+            self.memory.report = replace(before, target=target, failure=None)
 
     def adopt(self, status: NodeGroupStatus, learned: NodeTemplate | None, digest: str) -> None:
         """Take over what the survey made of the status."""
-        if status is not self.state.status or status.learned_template is not learned or status.spec_digest != digest:
-            self.state.status = changed(status, learned_template=learned, spec_digest=digest)
+        if status is not self.memory.status or status.learned_template is not learned or status.spec_digest != digest:
+            self.memory.status = changed(status, learned_template=learned, spec_digest=digest)
 
 
 def _settle(future: Future[T], call: Callable[[], T]) -> None:
@@ -212,8 +212,8 @@ def refresh(groups: Collection[ManagedGroup], older_than: float, now: float, thr
     """Ask together, so that a slow provider holds up no other."""
     due = [each for each in groups if each.reported_at <= older_than and each.awaited is None]
     for each in due:
-        each.ask(now)
+        each.start_refresh(now)
     if slow := [each.awaited for each in due if each.awaited and not each.awaited.done()]:
         threads.wait(slow, _PATIENCE)
     for each in groups:
-        each.listen(now)
+        each.collect_refresh(now)

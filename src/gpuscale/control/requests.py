@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
-from gpuscale.clusterstate.memory import Promise
-from gpuscale.clusterstate.nodes import NodeFacts, Phase
-from gpuscale.clusterstate.state import GroupView
+from gpuscale.clusterstate.memory import Nomination
+from gpuscale.clusterstate.nodes import NodeState, Phase
+from gpuscale.clusterstate.state import GroupInfo
 from gpuscale.model.nodes import Node
 from gpuscale.model.snapshot import Snapshot
 
@@ -75,8 +75,10 @@ class Purpose(NamedTuple):
     """The last that any plan gave it."""
     last_gangs: frozenset[str] = frozenset()
 
-    def followed_by(self, promise: Promise) -> "Purpose":
-        return Purpose(promise.pods, promise.gangs, promise.pods or self.last_pods, promise.gangs or self.last_gangs)
+    def followed_by(self, nomination: Nomination) -> "Purpose":
+        return Purpose(
+            nomination.pods, nomination.gangs, nomination.pods or self.last_pods, nomination.gangs or self.last_gangs
+        )
 
 
 @dataclass(eq=False)
@@ -118,8 +120,8 @@ class NodeRequests:
     def at(self, *stages: Stage) -> list[NodeRequest]:
         return [request for request in self.open if request.stage in stages]
 
-    def add(self, promises: Iterable[Promise], digest: str, now: float) -> None:
-        self.open += (NodeRequest(self._group, now, now, digest, Purpose().followed_by(p)) for p in promises)
+    def add(self, nominations: Iterable[Nomination], digest: str, now: float) -> None:
+        self.open += (NodeRequest(self._group, now, now, digest, Purpose().followed_by(p)) for p in nominations)
 
     def signal(self, request: NodeRequest, event: Event, now: float) -> None:
         stage = Stage.GONE if event is Event.ENDED else TRANSITIONS.get(request.stage, {}).get(event)
@@ -131,21 +133,21 @@ class NodeRequests:
         transitions, self._transitions = self._transitions, []
         return transitions
 
-    def observe(self, view: GroupView, now: float, *, trust_absence: bool) -> None:
+    def observe(self, group: GroupInfo, now: float, *, trust_absence: bool) -> None:
         """Match the records with the group's machines and nodes. Without `trust_absence`, no deadline passes."""
-        report = view.state.report
+        report = group.memory.report
         live = [machine.provider_id for machine in report.machines if machine.state != "deleting"] if report else []
-        nodes = {facts.host.name: facts for facts in view.nodes}
+        nodes = {node.info.name: node for node in group.nodes}
         if report:
-            self._match_machines(live, {facts.host.node.spec.provider_id for facts in view.nodes}, now)
-        self._match_nodes(view, nodes, now)
+            self._match_machines(live, {node.info.node.spec.provider_id for node in group.nodes}, now)
+        self._match_nodes(group, nodes, now)
         if report:
             self._match_target(report.target - len(live), now)
         for request in self.open:
             if request.node:
-                self._follow_node(request, nodes.get(request.node), view, now, trust_absence)
+                self._follow_node(request, nodes.get(request.node), group, now, trust_absence)
             elif (request.stage is Stage.REQUESTED and report and report.failure) or (
-                trust_absence and now >= request.since + view.provision_time
+                trust_absence and now >= request.since + group.provision_time
             ):
                 self.signal(request, Event.FAILED, now)
         self.open = [request for request in self.open if request.stage is not Stage.GONE]
@@ -162,14 +164,14 @@ class NodeRequests:
                 request.provider_id = provider_id
                 self.signal(request, Event.MACHINE_SEEN, now)
 
-    def _match_nodes(self, view: GroupView, nodes: Mapping[str, NodeFacts], now: float) -> None:
+    def _match_nodes(self, group: GroupInfo, nodes: Mapping[str, NodeState], now: float) -> None:
         known, self._known_nodes = self._known_nodes, set(nodes)
         followed = {request.node for request in self.open}
         by_machine = {request.provider_id: request for request in self.open if request.provider_id and not request.node}
-        for name, facts in nodes.items():
-            provider_id = facts.host.node.spec.provider_id
-            new = name not in known if known is not None else _came_since_last_scale_up(facts, view)
-            if name not in followed and (new or facts.phase is Phase.STARTING or provider_id in by_machine):
+        for name, node in nodes.items():
+            provider_id = node.info.node.spec.provider_id
+            new = name not in known if known is not None else _came_since_last_scale_up(node, group)
+            if name not in followed and (new or node.phase is Phase.STARTING or provider_id in by_machine):
                 unnamed = self.at(*_NO_MACHINE) if new else ()
                 request = by_machine.pop(provider_id, None) or next(iter(unnamed), None) or self._inherit(now)
                 self._take_first_purpose(request)
@@ -196,50 +198,50 @@ class NodeRequests:
         return self.open[-1]
 
     def _follow_node(
-        self, request: NodeRequest, facts: NodeFacts | None, view: GroupView, now: float, trust_absence: bool
+        self, request: NodeRequest, node: NodeState | None, group: GroupInfo, now: float, trust_absence: bool
     ) -> None:
-        if facts is None or (request.stage is Stage.USED and not request.purpose.pods and not facts.held):
+        if node is None or (request.stage is Stage.USED and not request.purpose.pods and not node.held):
             self.signal(request, Event.ENDED, now)
             return
-        if facts.phase is Phase.READY or facts.has_started(view.template, view.group.spec.startup_taints):
+        if node.phase is Phase.READY or node.has_started(group.template, group.group.spec.startup_taints):
             self.signal(request, Event.NODE_STARTED, now)
         elif (
             trust_absence
-            and facts.phase in (Phase.FAILED_BOOT, Phase.UNREADY)
+            and node.phase in (Phase.FAILED_BOOT, Phase.UNREADY)
             and (Node, request.node) not in self._snapshot.invalid
         ):
             self.signal(request, Event.FAILED, now)
         if any(not pod.belongs_to_node for pod in self._snapshot.pods_on(request.node).values()):
             self.signal(request, Event.POD_LANDED, now)
 
-    def deadlines(self, view: GroupView, nodes: Mapping[str, NodeFacts]) -> Iterator[float]:
+    def deadlines(self, group: GroupInfo, nodes: Mapping[str, NodeState]) -> Iterator[float]:
         for request in self.at(*_NO_NODE_YET, Stage.REGISTERED):
-            yield (nodes[request.node].created if request.node in nodes else request.since) + view.provision_time
+            yield (nodes[request.node].created if request.node in nodes else request.since) + group.provision_time
 
-    def promises(self, *, in_units: bool) -> Iterator[Promise]:
+    def nominations(self, *, in_units: bool) -> Iterator[Nomination]:
         """Which machines form a unit is the provider's choice, so the planner matches those by their unit label."""
         for request in (*self.at(Stage.REGISTERED, Stage.READY, Stage.USED), *self.at(*_NO_NODE_YET)):
             node = "" if in_units and not request.in_plan else request.node
-            yield Promise(self._group, node, request.purpose.pods, request.purpose.gangs)
+            yield Nomination(self._group, node, request.purpose.pods, request.purpose.gangs)
 
-    def assign(self, promises: Iterable[Promise]) -> None:
+    def assign(self, nominations: Iterable[Nomination]) -> None:
         """Take over what a plan has put on the nodes."""
         named, unnamed = {}, []
-        for promise in promises:
-            if promise.node:
-                named[promise.node] = promise
+        for nomination in nominations:
+            if nomination.node:
+                named[nomination.node] = nomination
             else:
-                unnamed.append(promise)
+                unnamed.append(nomination)
         in_order = dict(zip(self.at(*_NO_NODE_YET), unnamed, strict=False))
         for request in self.open:
-            its = named.get(request.node) or in_order.get(request) or Promise(self._group, "", ())
+            its = named.get(request.node) or in_order.get(request) or Nomination(self._group, "", ())
             request.purpose = request.purpose.followed_by(its)
             request.in_plan = bool(request.node)
 
 
-def _came_since_last_scale_up(facts: NodeFacts, view: GroupView) -> bool:
+def _came_since_last_scale_up(node: NodeState, group: GroupInfo) -> bool:
     """While no controller was looking. It matters to a group that has been failing."""
-    status = view.status
+    status = group.status
     failing = bool(status.failed_boots or status.backoff)
     last = status.last_scale_up
-    return failing and facts.phase is Phase.READY and last is not None and facts.created >= last.timestamp() - 1
+    return failing and node.phase is Phase.READY and last is not None and node.created >= last.timestamp() - 1

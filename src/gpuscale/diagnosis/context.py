@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from gpuscale.clusterstate.nodes import NodeFacts
-from gpuscale.clusterstate.state import Survey
+from gpuscale.clusterstate.nodes import NodeState
+from gpuscale.clusterstate.state import ClusterState
 from gpuscale.model.events import Event
 from gpuscale.model.meta import Object
 from gpuscale.model.pods import Pod
@@ -15,7 +15,7 @@ from gpuscale.scheduling.cluster import Cluster
 @dataclass
 class Context:
     cluster: Cluster
-    survey: Survey
+    state: ClusterState
     now: float
 
     @property
@@ -42,8 +42,8 @@ class Context:
                 return event
         return None
 
-    def is_young(self, facts: NodeFacts) -> bool:
-        view = self.survey.groups.get(facts.group)
-        return self.now - facts.created < (
-            view.provision_time if view else self.survey.policy.max_node_provision_time.seconds
+    def is_young(self, node: NodeState) -> bool:
+        group = self.state.groups.get(node.group)
+        return self.now - node.created < (
+            group.provision_time if group else self.state.policy.max_node_provision_time.seconds
         )

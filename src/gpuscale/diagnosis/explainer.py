@@ -4,15 +4,15 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from gpuscale.clusterstate.memory import State
-from gpuscale.clusterstate.state import Survey
+from gpuscale.clusterstate.memory import ControllerMemory
+from gpuscale.clusterstate.state import ClusterState
 from gpuscale.diagnosis.answers import Finding, NodeAnswer, Outlook, PodAnswer, one_line, sentence
 from gpuscale.diagnosis.causes import WAITING, WHY
 from gpuscale.diagnosis.context import Context
 from gpuscale.diagnosis.creation import held, not_created, unexplained
 from gpuscale.diagnosis.devices.values import selector_error
 from gpuscale.diagnosis.hints import missing_object, remarks_on_fit
-from gpuscale.diagnosis.node_verdicts import Standing, fatal_refusal, rejections, requests_on, standings
+from gpuscale.diagnosis.node_verdicts import NodeVerdict, fatal_refusal, node_verdicts, rejections, requests_on
 from gpuscale.diagnosis.nodes import explain_node
 from gpuscale.diagnosis.placement import placement_finding
 from gpuscale.diagnosis.startup import startup_finding
@@ -23,24 +23,29 @@ from gpuscale.model.wording import counted, listed
 from gpuscale.model.workloads import Workload
 from gpuscale.planning.plan import Kept, Plan, Removal, ScaleUp, Waiting
 from gpuscale.planning.planner import Planner
-from gpuscale.scheduling.pod_classes import PodKind
+from gpuscale.scheduling.pod_classes import PodClass
 from gpuscale.scheduling.refusal import UNKNOWN
 
 NO_GROUPS = "No NodeGroup is known. To see whether a node would come, pass the output of `gpuscale discover` with -f."
 
 
-class Diagnostician:
-    def __init__(self, snapshot: Snapshot, now: float, planned: tuple[Planner, Survey, Plan] | None = None) -> None:
+class Explainer:
+    def __init__(
+        self, snapshot: Snapshot, now: float, planned: tuple[Planner, ClusterState, Plan] | None = None
+    ) -> None:
         """A controller passes the plan that it has just made, so that nothing is worked out twice."""
         self._planner = planned[0] if planned else Planner(snapshot)
-        self.survey = planned[1] if planned else self._planner.survey(State(), now)
+        self.state = planned[1] if planned else self._planner.cluster_state(ControllerMemory(), now)
         self._given = planned[2] if planned else None
-        self._context = Context(self._planner.cluster, self.survey, now)
+        self._context = Context(self._planner.cluster, self.state, now)
         self._answers: dict[object, PodAnswer] = {}
 
     @cached_property
     def _plan(self) -> Plan:
-        return self._given or self._planner.decide(self.survey, State(), self._context.now, with_bound=False).plan
+        return (
+            self._given
+            or self._planner.decide(self.state, ControllerMemory(), self._context.now, with_bound=False).plan
+        )
 
     @cached_property
     def _fates(self) -> dict[str, Waiting | ScaleUp]:
@@ -52,7 +57,7 @@ class Diagnostician:
         return {**{each.node: each for each in self._plan.kept}, **{each.node: each for each in self._plan.scale_down}}
 
     def explain_node(self, name: str) -> NodeAnswer:
-        return explain_node(self.survey.nodes[name], self._verdicts.get(name), self._context)
+        return explain_node(self.state.nodes[name], self._verdicts.get(name), self._context)
 
     def explain_missing(self, workload: Workload, missing: int, *, insist: bool = False) -> list[PodAnswer]:
         """For the pods that a workload wants and does not have. `insist` answers even where nothing says why."""
@@ -63,7 +68,7 @@ class Diagnostician:
     def explain_pod(self, pod: Pod) -> PodAnswer:
         if pod.spec.node_name:
             return _answer(pod.key, startup_finding(pod, self._context))
-        kind, fate = self._context.cluster.kinds.kind_of(pod), self._fates.get(pod.key)
+        pod_class, fate = self._context.cluster.pod_classes.class_of(pod), self._fates.get(pod.key)
         hold, outlook = held(pod, self._context), self._outlook(fate)
         verdict = find_condition(pod.status.conditions, "PodScheduled")
         said = verdict.message if verdict else ""
@@ -74,48 +79,48 @@ class Diagnostician:
             said,
             pod.status.nominated_node_name and pod.key,
         )
-        key = kind, particular, hold and (hold.summary, hold.fix), outlook and outlook.summary
+        key = pod_class, particular, hold and (hold.summary, hold.fix), outlook and outlook.summary
         if key not in self._answers:
-            self._answers[key] = self._diagnose(pod, kind, hold, fate, outlook, said)
+            self._answers[key] = self._diagnose(pod, pod_class, hold, fate, outlook, said)
         return replace(self._answers[key], pod=pod.key)
 
     def _diagnose(
         self,
         pod: Pod,
-        kind: PodKind,
+        pod_class: PodClass,
         hold: Finding | None,
         fate: Waiting | ScaleUp | None,
         outlook: Outlook | None,
         said: str,
     ) -> PodAnswer:
-        found = standings(pod, kind, self._context)
+        found = node_verdicts(pod, pod_class, self._context)
         fatal = fatal_refusal(found)
-        fits = [] if fatal else [each.host.name for each in found if not each.refusals]
-        finding = hold or self._finding(pod, kind, found, fits, fate)
+        fits = [] if fatal else [each.info.name for each in found if not each.refusals]
+        finding = hold or self._finding(pod, pod_class, found, fits, fate)
         answer = _answer(pod.key, finding)
         answer.fits, answer.rejected = fits, rejections(found)
         if finding.cause in ("fits", UNKNOWN) and said:
             answer.evidence.append(f"The scheduler last said: {said}")
         if event := self._context.last_event(pod, "NotTriggerScaleUp", "FailedScaleUp"):
-            answer.evidence += [] if self.survey.groups else [f"The cluster's autoscaler says: {event.message}"]
+            answer.evidence += [] if self.state.groups else [f"The cluster's autoscaler says: {event.message}"]
         if isinstance(fate, Waiting) and finding.cause == "group-at-zero" and fate.cause in WAITING:
             answer.fix = WAITING[fate.cause].fix
         answer.autoscaling = None if fits and fate is None else outlook
         return answer
 
     def _finding(
-        self, pod: Pod, kind: PodKind, found: list[Standing], fits: list[str], fate: Waiting | ScaleUp | None
+        self, pod: Pod, pod_class: PodClass, found: list[NodeVerdict], fits: list[str], fate: Waiting | ScaleUp | None
     ) -> Finding:
         context = self._context
         waiting = fate if isinstance(fate, Waiting) else None
-        if kind.refusal:
-            return missing_object(pod, kind.refusal, context)
+        if pod_class.refusal:
+            return missing_object(pod, pod_class.refusal, context)
         if fatal := fatal_refusal(found):
             refusal = fatal.refusals[0]
             if refusal.cause == "selector-error":
-                needs = (need for options in requests_on(kind, fatal.host, context) for need in options)
-                return selector_error(refusal, fatal.host.name, needs, context)
-            return Finding(refusal.cause, f"on node {fatal.host.name}, {refusal}")
+                needs = (need for options in requests_on(pod_class, fatal.info, context) for need in options)
+                return selector_error(refusal, fatal.info.name, needs, context)
+            return Finding(refusal.cause, f"on node {fatal.info.name}, {refusal}")
         if fits and Pod in context.snapshot.unknown:
             return Finding(
                 UNKNOWN,
@@ -125,12 +130,12 @@ class Diagnostician:
             return Finding(waiting.cause, f"it fits alone, but {waiting.summary}")
         if fits:
             summary = f"it fits on {counted(len(fits), 'node')} now: {listed(fits)}"
-            return Finding("fits", summary, remarks_on_fit(pod, kind, fits, context))
-        if waiting and waiting.cause == "node-starting" and any(view.size for view in self.survey.groups.values()):
+            return Finding("fits", summary, remarks_on_fit(pod, pod_class, fits, context))
+        if waiting and waiting.cause == "node-starting" and any(group.size for group in self.state.groups.values()):
             return Finding("node-starting", waiting.summary)
         if doubtful := next((each for each in found if each.refusals[0].cause == UNKNOWN), None):
-            return Finding(UNKNOWN, f"on node {doubtful.host.name}, {doubtful.refusals[0]}")
-        finding = placement_finding(pod, kind, found, context)
+            return Finding(UNKNOWN, f"on node {doubtful.info.name}, {doubtful.refusals[0]}")
+        finding = placement_finding(pod, pod_class, found, context)
         if nominated := pod.status.nominated_node_name:
             finding = finding._replace(
                 evidence=[*finding.evidence, f"It is nominated for {nominated}, where room is being made."]
@@ -139,11 +144,11 @@ class Diagnostician:
 
     def _outlook(self, fate: Waiting | ScaleUp | None) -> Outlook | None:
         if isinstance(fate, ScaleUp):
-            price = self.survey.groups[fate.group].group.spec.price_per_hour
+            price = self.state.groups[fate.group].group.spec.price_per_hour
             cost = "" if price is None else f" at ${price:,.2f}/h" + " each" * (fate.add > 1)
             summary = f"`gpuscale run` adds {counted(fate.add, 'node')} to group {fate.group}{cost}, with room for it."
             return Outlook(summary, fate.group, price)
-        if fate and not self.survey.groups:
+        if fate and not self.state.groups:
             return Outlook(NO_GROUPS)
         if fate:
             lead = "" if fate.cause == "node-starting" else "no node is added: "

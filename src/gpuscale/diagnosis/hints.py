@@ -10,7 +10,7 @@ from gpuscale.model.dra import DeviceClass, ResourceClaim, ResourceClaimTemplate
 from gpuscale.model.meta import Object
 from gpuscale.model.pods import Pod
 from gpuscale.model.wording import listed, nearest
-from gpuscale.scheduling.pod_classes import PodKind
+from gpuscale.scheduling.pod_classes import PodClass
 from gpuscale.scheduling.refusal import Refusal
 
 _MISSING: dict[str, tuple[type[Object], str]] = {
@@ -44,21 +44,25 @@ def missing_object(pod: Pod, refusal: Refusal, context: Context) -> Finding:
     return Finding(refusal.cause, str(refusal), evidence, fix)
 
 
-def remarks_on_fit(pod: Pod, kind: PodKind, fits: Iterable[str], context: Context) -> list[str]:
+def remarks_on_fit(pod: Pod, pod_class: PodClass, fits: Iterable[str], context: Context) -> list[str]:
     """What can still go wrong once the scheduler has placed it."""
     remarks = []
     if pod.spec.scheduler_name != "default-scheduler":
         remarks.append(f"It is for the scheduler {pod.spec.scheduler_name}, whose own rules gpuscale does not model.")
-    several = [name for name, amount in kind.requests.items() if resource_vendor(name) and amount > 1]
-    nodes = [context.survey.nodes[name] for name in fits]
+    several = [name for name, amount in pod_class.requests.items() if resource_vendor(name) and amount > 1]
+    nodes = [context.state.nodes[name] for name in fits]
     if shared := [
-        f.host.name for f in nodes if any(" x" in g.sharing and set(g.names) & set(several) for g in f.inventory.gpus)
+        each.info.name
+        for each in nodes
+        if any(" x" in g.sharing and set(g.names) & set(several) for g in each.inventory.gpus)
     ]:
         remarks.append(
             f"On {listed(shared)} it would get replicas of a shared GPU, and the plugin may refuse more than one."
         )
     if doubled := [
-        f.host.name for f in nodes if {"dra", "device-plugin"} <= {g.via for g in f.inventory.gpus if g.allocatable}
+        each.info.name
+        for each in nodes
+        if {"dra", "device-plugin"} <= {g.via for g in each.inventory.gpus if g.allocatable}
     ]:
         remarks.append(
             f"On {listed(doubled)} a device plugin and a DRA driver offer the same GPUs, so two pods may get one."

@@ -8,14 +8,14 @@ from gpuscale.diagnosis.context import Context
 from gpuscale.hardware.accelerators import is_extended
 from gpuscale.model.pods import Pod
 from gpuscale.model.wording import counted
-from gpuscale.scheduling.dra.claims import Need
-from gpuscale.scheduling.node_info import Host
-from gpuscale.scheduling.pod_classes import PodKind
+from gpuscale.scheduling.dra.claims import ResolvedRequest
+from gpuscale.scheduling.node_info import NodeInfo
+from gpuscale.scheduling.pod_classes import PodClass
 from gpuscale.scheduling.refusal import INSUFFICIENT, Refusal
 
 
-class Standing(NamedTuple):
-    host: Host
+class NodeVerdict(NamedTuple):
+    info: NodeInfo
     refusals: list[Refusal]
     """In the scheduler's order."""
     has_devices: bool
@@ -26,59 +26,61 @@ class Standing(NamedTuple):
         return not any(refusal.cause == "node-selector" for refusal in self.refusals)
 
 
-def standings(pod: Pod, kind: PodKind, context: Context) -> list[Standing]:
+def node_verdicts(pod: Pod, pod_class: PodClass, context: Context) -> list[NodeVerdict]:
     cluster = context.cluster
     with cluster.trial():
         # The scheduler keeps the room of pods that are nominated for a node, against all but higher priorities.
         for other in context.nominated:
-            host = cluster.hosts.get(other.status.nominated_node_name)
-            if host and other.key != pod.key and other.priority >= pod.priority:
-                cluster.occupy(cluster.kinds.kind_of(other), [other], host)
-        hosts = (facts.host for facts in context.survey.nodes.values())
+            node_info = cluster.nodes.get(other.status.nominated_node_name)
+            if node_info and other.key != pod.key and other.priority >= pod.priority:
+                cluster.occupy(cluster.pod_classes.class_of(other), [other], node_info)
+        nodes = (node.info for node in context.state.nodes.values())
         return [
-            Standing(
-                host,
-                [kind.refusal] if kind.refusal else cluster.filters.refusals(kind, host),
-                _has_devices(kind, host, context),
+            NodeVerdict(
+                node_info,
+                [pod_class.refusal] if pod_class.refusal else cluster.filters.refusals(pod_class, node_info),
+                _has_devices(pod_class, node_info, context),
             )
-            for host in hosts
+            for node_info in nodes
         ]
 
 
-def device_resources(kind: PodKind) -> list[str]:
-    return [name for name in kind.requests if is_extended(name) or name in kind.through_dra]
+def device_resources(pod_class: PodClass) -> list[str]:
+    return [name for name in pod_class.requests if is_extended(name) or name in pod_class.through_dra]
 
 
-def requests_on(kind: PodKind, host: Host, context: Context) -> Iterator[tuple[Need, ...]]:
+def requests_on(pod_class: PodClass, node: NodeInfo, context: Context) -> Iterator[tuple[ResolvedRequest, ...]]:
     """The alternatives of each request that would have to be allocated there."""
-    for claim in context.cluster.filters.claims_to_allocate(kind, host):
+    for claim in context.cluster.filters.claims_to_allocate(pod_class, node):
         yield from claim.requests
 
 
-def _has_devices(kind: PodKind, host: Host, context: Context) -> bool:
-    return all(host.allocatable.get(name) or name in kind.through_dra for name in device_resources(kind)) and all(
-        any(view.pool.layout.verdicts(need).selected & view.visible for need in options for view in host.views)
-        for options in requests_on(kind, host, context)
+def _has_devices(pod_class: PodClass, node: NodeInfo, context: Context) -> bool:
+    return all(
+        node.allocatable.get(name) or name in pod_class.through_dra for name in device_resources(pod_class)
+    ) and all(
+        any(view.pool.layout.verdicts(need).selected & view.visible for need in options for view in node.views)
+        for options in requests_on(pod_class, node, context)
     )
 
 
-def fatal_refusal(found: list[Standing]) -> Standing | None:
+def fatal_refusal(found: list[NodeVerdict]) -> NodeVerdict | None:
     """The scheduler meets an error only on a node that passed every earlier filter, and then tries no other."""
     return next((each for each in found if each.refusals and each.refusals[0].fatal), None)
 
 
-def in_words(refusal: Refusal, host: Host) -> str:
+def in_words(refusal: Refusal, node: NodeInfo) -> str:
     """To follow the node's name. A node that lacks a resource altogether must not sound merely full."""
-    if refusal.cause == INSUFFICIENT and "/" in refusal.subject and not host.allocatable.get(refusal.subject):
+    if refusal.cause == INSUFFICIENT and "/" in refusal.subject and not node.allocatable.get(refusal.subject):
         return f"no {refusal.subject} is advertised"
     if refusal.cause == "node-selector":
         return f"the labels do not match its selector {refusal.subject}"
     return str(refusal)
 
 
-def rejections(found: list[Standing]) -> list[Rejection]:
+def rejections(found: list[NodeVerdict]) -> list[Rejection]:
     """Each node under the first filter that turns it down."""
-    by_cause: dict[str, list[Standing]] = {}
+    by_cause: dict[str, list[NodeVerdict]] = {}
     for each in found:
         if each.refusals:
             by_cause.setdefault(each.refusals[0].cause, []).append(each)
@@ -86,6 +88,6 @@ def rejections(found: list[Standing]) -> list[Rejection]:
     for cause, members in by_cause.items():
         example = max(members, key=lambda each: (each.has_devices, each.refusals[0].have))
         others = f" (and {counted(len(members) - 1, 'other node')})" if len(members) > 1 else ""
-        summary = f"on {example.host.name}{others}, {in_words(example.refusals[0], example.host)}"
-        result.append(Rejection(cause, summary, [each.host.name for each in members]))
+        summary = f"on {example.info.name}{others}, {in_words(example.refusals[0], example.info)}"
+        result.append(Rejection(cause, summary, [each.info.name for each in members]))
     return result

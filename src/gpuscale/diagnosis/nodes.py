@@ -1,6 +1,6 @@
 """Why a node is still here, and when it will go."""
 
-from gpuscale.clusterstate.nodes import NodeFacts
+from gpuscale.clusterstate.nodes import NodeState
 from gpuscale.diagnosis.answers import NodeAnswer, sentence
 from gpuscale.diagnosis.causes import KEPT, NODE
 from gpuscale.diagnosis.context import Context
@@ -9,19 +9,19 @@ from gpuscale.diagnosis.snippets import kubectl_on, with_paste
 from gpuscale.model.duration import show_duration
 from gpuscale.model.meta import epoch, rfc3339
 from gpuscale.planning.plan import Kept, Removal
-from gpuscale.planning.scale_down.blocking_pods import SAFE_TO_EVICT, protection_of
+from gpuscale.planning.scale_down.blocking_pods import SAFE_TO_EVICT, blocker_of
 from gpuscale.planning.scale_down.eligibility import describe_utilization
 from gpuscale.planning.scale_down.timers import removal_time
 
 
-def explain_node(facts: NodeFacts, verdict: Kept | Removal | None, context: Context) -> NodeAnswer:
-    name = facts.host.name
-    protected = [(pod, keep) for pod in facts.workload if (keep := protection_of(pod, context.snapshot))]
-    facts_in_words = [describe_utilization(facts, context.cluster), *(keep.summary for _, keep in protected[:10])]
+def explain_node(node: NodeState, verdict: Kept | Removal | None, context: Context) -> NodeAnswer:
+    name = node.info.name
+    protected = [(pod, blocker) for pod in node.workload if (blocker := blocker_of(pod, context.snapshot))]
+    facts_in_words = [describe_utilization(node, context.cluster), *(blocker.summary for _, blocker in protected[:10])]
     evidence = [sentence(text) for text in facts_in_words if verdict is None or text not in verdict.summary]
     fix = ""
-    if facts.hides_gpus and not context.is_young(facts):
-        what, fix = first_break(facts, context)
+    if node.hides_gpus and not context.is_young(node):
+        what, fix = first_break(node, context)
         evidence.append(sentence(f"it offers none of its GPUs: {what}"))
     if verdict is None:
         return NodeAnswer(
@@ -29,15 +29,15 @@ def explain_node(facts: NodeFacts, verdict: Kept | Removal | None, context: Cont
         )
     if isinstance(verdict, Kept):
         if verdict.cause in ("no-controller", "running-job", "system-pod"):
-            pods = [pod for pod, keep in protected if keep.cause == verdict.cause][:10]
+            pods = [pod for pod, blocker in protected if blocker.cause == verdict.cause][:10]
             commands = (kubectl_on(pod, "annotate", "pod", pod.name, f"{SAFE_TO_EVICT}=true") for pod in pods)
             fix = with_paste("Wait for such pods to end or, if their work may be lost, run", "\n".join(commands))
         return NodeAnswer(
             name, verdict.cause, sentence(f"it stays: {verdict.summary}"), evidence, fix or KEPT[verdict.cause].fix
         )
-    view = context.survey.groups[facts.group]
-    since = view.status.unneeded_since.get(name)
-    due = max(removal_time(verdict, epoch(since) or context.now, view, context.survey.policy), context.now)
+    group = context.state.groups[node.group]
+    since = group.status.unneeded_since.get(name)
+    due = max(removal_time(verdict, epoch(since) or context.now, group, context.state.policy), context.now)
     wait = show_duration(due - context.now)
     when = f"it will go in {wait}" if since else f"`gpuscale run` would remove it in {wait} if nothing changes"
     return NodeAnswer(

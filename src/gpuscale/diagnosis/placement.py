@@ -4,113 +4,117 @@ from gpuscale.diagnosis.answers import Finding
 from gpuscale.diagnosis.context import Context
 from gpuscale.diagnosis.devices import supply
 from gpuscale.diagnosis.devices.unusable import is_about_devices, removable_cause
-from gpuscale.diagnosis.node_verdicts import Standing, in_words, requests_on
+from gpuscale.diagnosis.node_verdicts import NodeVerdict, in_words, requests_on
 from gpuscale.diagnosis.rollouts import rollout_deadlock
 from gpuscale.diagnosis.shortage import in_use
 from gpuscale.diagnosis.snippets import kubectl, tolerations_for, with_paste, yaml_text
-from gpuscale.hardware.taints import is_passing
+from gpuscale.hardware.taints import is_transient_taint
 from gpuscale.model.pods import Pod
 from gpuscale.model.quantity import scheduler_units, show_amount
 from gpuscale.model.wording import listed, nearest
 from gpuscale.scheduling.dra.allocator import allocate
 from gpuscale.scheduling.dra.pools import Pool
-from gpuscale.scheduling.node_info import Host
-from gpuscale.scheduling.pod_classes import PodKind
+from gpuscale.scheduling.node_info import NodeInfo
+from gpuscale.scheduling.pod_classes import PodClass
 from gpuscale.scheduling.refusal import CLAIMS, INSUFFICIENT, UNKNOWN, Refusal
 
 _STAGES = ("node-selector", "cordoned", "untolerated-taint", "volume-zone", "host-port", INSUFFICIENT)
 
 
-def placement_finding(pod: Pod, kind: PodKind, found: list[Standing], context: Context) -> Finding:
+def placement_finding(pod: Pod, pod_class: PodClass, found: list[NodeVerdict], context: Context) -> Finding:
     suited = [each for each in found if each.has_devices and each.selected]
     if not suited:
-        finding = supply.hidden_gpus(kind, found, context) or supply.empty_group(kind, found, context)
-        finding = finding or supply.other_name(kind, found, context)
+        finding = supply.hidden_gpus(pod_class, found, context) or supply.empty_group(pod_class, found, context)
+        finding = finding or supply.other_name(pod_class, found, context)
         suited = [each for each in found if each.has_devices]
         if finding is None and not suited:
-            wants_devices = kind.claims or any("/" in name for name in kind.requests)
+            wants_devices = pod_class.claims or any("/" in name for name in pod_class.requests)
             finding = (
-                supply.nothing_offers(kind, found, context)
+                supply.nothing_offers(pod_class, found, context)
                 if wants_devices
                 else Finding("no-nodes", "the cluster has no nodes")
             )
         if finding:
             return finding
     idle_answers: dict[object, str] = {}
-    too_small = {each.host: _too_small(kind, each.host, context, idle_answers) for each in suited}
-    closest = min(suited, key=lambda each: _distance(each, bool(too_small[each.host])))
+    too_small = {each.info: _too_small(pod_class, each.info, context, idle_answers) for each in suited}
+    closest = min(suited, key=lambda each: _distance(each, bool(too_small[each.info])))
     first = closest.refusals[0]
     if first.cause not in (INSUFFICIENT, CLAIMS) and not (closest.selected and all(too_small.values())):
         return _rule_finding(pod, closest, found)
 
-    open_to_it = [each for each in suited if not kind.rules.refusals(each.host)] or [closest]
-    if finding := removable_cause(kind, open_to_it, context) or rollout_deadlock(pod, kind, open_to_it, context):
+    open_to_it = [each for each in suited if not pod_class.rules.refusals(each.info)] or [closest]
+    if finding := removable_cause(pod_class, open_to_it, context) or rollout_deadlock(
+        pod, pod_class, open_to_it, context
+    ):
         return finding
-    if too_small[closest.host]:
-        finding = supply.hidden_gpus(kind, found, context) or supply.empty_group(kind, found, context)
-        largest = max(suited, key=lambda each: [each.host.allocatable.get(name, 0) for name in reversed(kind.requests)])
-        return finding or Finding("larger-than-any-node", f"no node could ever hold it: {too_small[largest.host]}")
-    short = next((refusal for refusal in closest.refusals if is_about_devices(refusal, kind)), None)
+    if too_small[closest.info]:
+        finding = supply.hidden_gpus(pod_class, found, context) or supply.empty_group(pod_class, found, context)
+        largest = max(
+            suited, key=lambda each: [each.info.allocatable.get(name, 0) for name in reversed(pod_class.requests)]
+        )
+        return finding or Finding("larger-than-any-node", f"no node could ever hold it: {too_small[largest.info]}")
+    short = next((refusal for refusal in closest.refusals if is_about_devices(refusal, pod_class)), None)
     if short and not (short.cause == CLAIMS and short.subject):
         # Hardware that offers nothing is worth more than any advice about the GPUs that work.
-        return supply.hidden_gpus(kind, found, context) or in_use(kind, short, open_to_it, context)
+        return supply.hidden_gpus(pod_class, found, context) or in_use(pod_class, short, open_to_it, context)
     return _rule_finding(pod, closest, found)
 
 
-def _distance(standing: Standing, too_small: bool) -> tuple[object, ...]:
+def _distance(verdict: NodeVerdict, too_small: bool) -> tuple[object, ...]:
     """Fewest things in the way; then furthest through the filters; then short by the least."""
-    causes = {CLAIMS if refusal.cause == INSUFFICIENT else refusal.cause for refusal in standing.refusals}
-    first = standing.refusals[0]
+    causes = {CLAIMS if refusal.cause == INSUFFICIENT else refusal.cause for refusal in verdict.refusals}
+    first = verdict.refusals[0]
     stage = _STAGES.index(first.cause) if first.cause in _STAGES else len(_STAGES)
-    lacking = sum(1 - max(r.have, 0) / r.wanted for r in standing.refusals if r.cause == INSUFFICIENT)
+    lacking = sum(1 - max(r.have, 0) / r.wanted for r in verdict.refusals if r.cause == INSUFFICIENT)
     short_of_devices = any(
-        r.cause == CLAIMS or "/" in r.subject for r in standing.refusals if r.cause in (CLAIMS, INSUFFICIENT)
+        r.cause == CLAIMS or "/" in r.subject for r in verdict.refusals if r.cause in (CLAIMS, INSUFFICIENT)
     )
     return too_small, len(causes), -min(stage, len(_STAGES) - 1), short_of_devices, lacking
 
 
-def _too_small(kind: PodKind, host: Host, context: Context, known: dict[object, str]) -> str:
+def _too_small(pod_class: PodClass, node: NodeInfo, context: Context, known: dict[object, str]) -> str:
     """Why the node could not hold the pod even if it were empty and healthy."""
-    capacity = host.node.status.capacity
-    for name, wanted in reversed(kind.requests.items()):
-        whole = host.allocatable.get(name, 0)
+    capacity = node.node.status.capacity
+    for name, wanted in reversed(pod_class.requests.items()):
+        whole = node.allocatable.get(name, 0)
         if "/" in name and name in capacity:
             whole = max(whole, scheduler_units(name, capacity[name].nano))
-        if wanted > whole and (whole or name not in kind.through_dra):
+        if wanted > whole and (whole or name not in pod_class.through_dra):
             return (
-                f"it needs {show_amount(name, wanted)} {name}, and the largest, {host.name}, has "
+                f"it needs {show_amount(name, wanted)} {name}, and the largest, {node.name}, has "
                 f"{show_amount(name, whole)}"
             )
-    claims = context.cluster.filters.claims_to_allocate(kind, host)
-    key = claims, *((view.pool.layout, view.visible) for view in host.views)
+    claims = context.cluster.filters.claims_to_allocate(pod_class, node)
+    key = claims, *((view.pool.layout, view.visible) for view in node.views)
     if claims and key not in known:
-        idle = [view._replace(pool=Pool(view.pool.key, view.pool.layout)) for view in host.views]
+        idle = [view._replace(pool=Pool(view.pool.key, view.pool.layout)) for view in node.views]
         answer = allocate(claims, idle, constrained=False)
-        tainted = any(device.taints for view in host.views for device in view.pool.layout.devices)
-        needs = [options[0] for options in requests_on(kind, host, context)]
+        tainted = any(device.taints for view in node.views for device in view.pool.layout.devices)
+        needs = [options[0] for options in requests_on(pod_class, node, context)]
         matches = [sum((v.pool.layout.verdicts(n).sized & v.visible).bit_count() for v in idle) for n in needs]
         wants = (f"{n.name} needs {n.count or 'all'} and {m} match" for n, m in zip(needs, matches, strict=True))
         never = isinstance(answer, Refusal) and answer.cause == CLAIMS and not tainted
-        known[key] = f"its claims cannot be met on {host.name} even when idle: request {listed(wants)}" if never else ""
+        known[key] = f"its claims cannot be met on {node.name} even when idle: request {listed(wants)}" if never else ""
     return known.get(key, "")
 
 
-def _rule_finding(pod: Pod, closest: Standing, found: list[Standing]) -> Finding:
-    host, (first, *others) = closest.host, closest.refusals
-    evidence = [f"Also there, {in_words(other, host)}." for other in others]
+def _rule_finding(pod: Pod, closest: NodeVerdict, found: list[NodeVerdict]) -> Finding:
+    node, (first, *others) = closest.info, closest.refusals
+    evidence = [f"Also there, {in_words(other, node)}." for other in others]
     fix = ""
-    if first.taint and is_passing(first.taint):
+    if first.taint and is_transient_taint(first.taint):
         advice = "Do not tolerate it: it marks a node that is starting, failing or being removed. To see which"
-        fix = with_paste(advice, kubectl("describe", "node", host.name))
+        fix = with_paste(advice, kubectl("describe", "node", node.name))
     elif first.taint:
-        lasting = (taint for taint in host.taints if not is_passing(taint))
+        lasting = (taint for taint in node.taints if not is_transient_taint(taint))
         fix = with_paste(
             "If the pod belongs there, add this to its spec", tolerations_for(lasting, pod.spec.tolerations)
         )
     elif first.cause == "cordoned":
-        fix = with_paste("If its maintenance is over", kubectl("uncordon", host.name))
+        fix = with_paste("If its maintenance is over", kubectl("uncordon", node.name))
     elif first.cause == "node-selector":
-        lines, fix = _labels_on_offer(pod, host, [each.host for each in found if each.has_devices])
+        lines, fix = _labels_on_offer(pod, node, [each.info for each in found if each.has_devices])
         evidence = lines + evidence
     elif first.cause == INSUFFICIENT and first.have > 0 and first.subject in ("cpu", "memory"):
         short = (
@@ -119,32 +123,32 @@ def _rule_finding(pod: Pod, closest: Standing, found: list[Standing]) -> Finding
         amounts = ", ".join(f"cpu: {r.have}m" if r.subject == "cpu" else f"memory: {r.have >> 20}Mi" for r in short)
         advice = "Add a node, or if it can do with less, cut its total requests to"
         fix = with_paste(advice, f"resources:\n  requests: {{{amounts}}}")
-    lead = f"on node {host.name}" if first.cause == UNKNOWN else f"on the closest node, {host.name},"
+    lead = f"on node {node.name}" if first.cause == UNKNOWN else f"on the closest node, {node.name},"
     summary = (
-        f"the closest node, {host.name}, is cordoned"
+        f"the closest node, {node.name}, is cordoned"
         if first.cause == "cordoned"
-        else f"{lead} {in_words(first, host)}"
+        else f"{lead} {in_words(first, node)}"
     )
     return Finding(first.cause, summary, evidence, fix)
 
 
-def _labels_on_offer(pod: Pod, closest: Host, hosts: list[Host]) -> tuple[list[str], str]:
+def _labels_on_offer(pod: Pod, closest: NodeInfo, nodes: list[NodeInfo]) -> tuple[list[str], str]:
     required = pod.spec.required_nodes
     keys = [r.key for term in required.node_selector_terms for r in term.match_expressions] if required else []
     selector = pod.spec.node_selector or {}
     lines = []
     for key in dict.fromkeys((*selector, *keys)):
-        values = sorted({host.labels[key] for host in hosts if key in host.labels})
+        values = sorted({node.labels[key] for node in nodes if key in node.labels})
         if values:
             lines.append(f"Nodes have {key}: {listed(values, 6)}.")
         else:
-            close = nearest(key, {name for host in hosts for name in host.labels}, 0.8)
+            close = nearest(key, {name for node in nodes for name in node.labels}, 0.8)
             lines.append(f"No node has the label {key}" + (f"; the nearest is {close}." if close else "."))
     # The whole selector comes from one node, so that the paste selects something. The likeliest typo wins.
-    able = [host for host in hosts if selector.keys() <= host.labels.keys()]
+    able = [node for node in nodes if selector.keys() <= node.labels.keys()]
     if not able or all(closest.labels.get(key) == value for key, value in selector.items()):
         return lines, ""
-    offered = {" ".join(host.labels[key] for key in selector): host for host in reversed(able)}
+    offered = {" ".join(node.labels[key] for key in selector): node for node in reversed(able)}
     like = offered[nearest(" ".join(selector.values()), offered, 0) or next(iter(offered))]
     pairs = "".join(f"\n  {yaml_text(key)}: {yaml_text(like.labels[key])}" for key in selector)
     return lines, with_paste(f"Select what node {like.name} has, if that will do", f"nodeSelector:{pairs}")

@@ -2,13 +2,13 @@
 
 from gpuscale.diagnosis.answers import Finding
 from gpuscale.diagnosis.context import Context
-from gpuscale.diagnosis.node_verdicts import Standing
+from gpuscale.diagnosis.node_verdicts import NodeVerdict
 from gpuscale.diagnosis.snippets import kubectl_on, with_paste
 from gpuscale.model.pods import Pod
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.model.wording import listed
 from gpuscale.model.workloads import Deployment, ReplicaSet
-from gpuscale.scheduling.pod_classes import PodKind
+from gpuscale.scheduling.pod_classes import PodClass
 from gpuscale.scheduling.refusal import Refusal
 
 _NO_SURGE = '{"spec":{"strategy":{"rollingUpdate":{"maxSurge":0,"maxUnavailable":1}}}}'
@@ -28,24 +28,24 @@ def deployment_of(pod: Pod, snapshot: Snapshot) -> str:
     return next((name for name in (owner.name, stem) if f"{pod.namespace}/{name}" in snapshot.all(Deployment)), "")
 
 
-def rollout_deadlock(pod: Pod, kind: PodKind, nearby: list[Standing], context: Context) -> Finding | None:
+def rollout_deadlock(pod: Pod, pod_class: PodClass, nearby: list[NodeVerdict], context: Context) -> Finding | None:
     cluster, snapshot = context.cluster, context.snapshot
     name = deployment_of(pod, snapshot)
     deployment = snapshot.get(Deployment, f"{pod.namespace}/{name}")
     if not name or (deployment and _gives_way(deployment)):
         return None
-    for host in (each.host for each in nearby):
+    for node in (each.info for each in nearby):
         living = (
-            other for other in host.pods if other.namespace == pod.namespace and not other.metadata.deletion_timestamp
+            other for other in node.pods if other.namespace == pod.namespace and not other.metadata.deletion_timestamp
         )
         old = [
             o for o in living if o.metadata.controller != pod.metadata.controller and deployment_of(o, snapshot) == name
         ]
         with cluster.trial():
-            cluster.vacate(old, host)
-            if old and not isinstance(cluster.filters.check(kind, host), Refusal):
+            cluster.vacate(old, node)
+            if old and not isinstance(cluster.filters.check(pod_class, node), Refusal):
                 summary = (
-                    f"what it needs on {host.name} is held by {listed(o.name for o in old)}, of the revision that "
+                    f"what it needs on {node.name} is held by {listed(o.name for o in old)}, of the revision that "
                     "it replaces"
                 )
                 evidence = [f"Deployment {name} keeps its old pod until this one is ready."]

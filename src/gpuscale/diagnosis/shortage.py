@@ -5,26 +5,26 @@ from collections.abc import Iterator
 from gpuscale.diagnosis.answers import Finding
 from gpuscale.diagnosis.context import Context
 from gpuscale.diagnosis.devices.unusable import allocates, free_places
-from gpuscale.diagnosis.node_verdicts import Standing, requests_on
+from gpuscale.diagnosis.node_verdicts import NodeVerdict, requests_on
 from gpuscale.hardware.full_devices import counter_families
 from gpuscale.model.quantity import show_nano
 from gpuscale.model.wording import counted, listed
-from gpuscale.scheduling.dra.claims import Need, ResolvedClaim
-from gpuscale.scheduling.dra.layout import consumption, places
+from gpuscale.scheduling.dra.claims import ResolvedClaim, ResolvedRequest
+from gpuscale.scheduling.dra.layout import consumption, indexes
 from gpuscale.scheduling.dra.pools import View
-from gpuscale.scheduling.node_info import Host
-from gpuscale.scheduling.pod_classes import PodKind
+from gpuscale.scheduling.node_info import NodeInfo
+from gpuscale.scheduling.pod_classes import PodClass
 from gpuscale.scheduling.refusal import INSUFFICIENT, Refusal
-from gpuscale.scheduling.requests import footprint_of
+from gpuscale.scheduling.requests import pod_requests_of
 
 
-def in_use(kind: PodKind, refusal: Refusal, nearby: list[Standing], context: Context) -> Finding:
-    hosts = [each.host for each in nearby]
+def in_use(pod_class: PodClass, refusal: Refusal, nearby: list[NodeVerdict], context: Context) -> Finding:
+    nodes = [each.info for each in nearby]
     if refusal.cause == INSUFFICIENT:
         name, wanted = refusal.subject, refusal.wanted
-        frees = [max(host.free.get(name, 0), 0) for host in hosts]
-        total = sum(host.allocatable.get(name, 0) for host in hosts)
-        holders = [pod.key for host in hosts for pod in host.pods if name in footprint_of(pod).requests]
+        frees = [max(node.free.get(name, 0), 0) for node in nodes]
+        total = sum(node.allocatable.get(name, 0) for node in nodes)
+        holders = [pod.key for node in nodes for pod in node.pods if name in pod_requests_of(pod).requests]
         evidence = [f"Those in use are held by {listed(holders)}."] * bool(holders)
         if sum(frees) >= wanted > max(frees):
             summary = (
@@ -36,16 +36,16 @@ def in_use(kind: PodKind, refusal: Refusal, nearby: list[Standing], context: Con
             f"it needs {wanted} {name}, and {sum(frees)} of {total} {'is' if sum(frees) == 1 else 'are'} free",
             evidence,
         )
-    return _claims_in_use(kind, hosts, context)
+    return _claims_in_use(pod_class, nodes, context)
 
 
-def _claims_in_use(kind: PodKind, hosts: list[Host], context: Context) -> Finding:
-    requests = list(requests_on(kind, hosts[0], context))
+def _claims_in_use(pod_class: PodClass, nodes: list[NodeInfo], context: Context) -> Finding:
+    requests = list(requests_on(pod_class, nodes[0], context))
     # The request at fault is the first that cannot be met even alone; failing that, they crowd each other out.
-    hopeless = (o for o in requests if not any(allocates((ResolvedClaim((o,)),), h, constrained=False) for h in hosts))
+    hopeless = (o for o in requests if not any(allocates((ResolvedClaim((o,)),), h, constrained=False) for h in nodes))
     options = next(hopeless, None)
     need = (options or requests[0])[0]
-    views = list({view.pool: view for host in hosts for view in host.views}.values())
+    views = list({view.pool: view for node in nodes for view in node.views}.values())
     holders = {
         key
         for view in views
@@ -57,7 +57,7 @@ def _claims_in_use(kind: PodKind, hosts: list[Host], context: Context) -> Findin
         *[f"Devices in use are held by claim {listed(sorted(holders))}."] * bool(holders),
     ]
     total = sum((view.pool.layout.verdicts(need).selected & view.visible).bit_count() for view in views)
-    free = sum(1 for view in views for place in places(free_places(need, view)) if not _obstacle(need, view, place))
+    free = sum(1 for view in views for place in indexes(free_places(need, view)) if not _obstacle(need, view, place))
     if options is None:
         names = listed(each[0].name for each in requests)
         return Finding("gpus-fragmented", f"requests {names} can each be met, but not together on one node", evidence)
@@ -70,31 +70,31 @@ def _claims_in_use(kind: PodKind, hosts: list[Host], context: Context) -> Findin
     )
 
 
-def _obstacles(need: Need, views: list[View]) -> Iterator[str]:
+def _obstacles(need: ResolvedRequest, views: list[View]) -> Iterator[str]:
     for view in views:
         verdicts = view.pool.layout.verdicts(need)
-        for place in places(verdicts.selected & view.visible & ~view.pool.ledger.taken):
+        for place in indexes(verdicts.selected & view.visible & ~view.pool.usage.taken):
             if reason := _obstacle(need, view, place):
                 yield f"Device {view.pool}/{view.pool.layout.devices[place].name} {reason}."
 
 
-def _obstacle(need: Need, view: View, place: int) -> str:
-    layout, ledger = view.pool.layout, view.pool.ledger
+def _obstacle(need: ResolvedRequest, view: View, place: int) -> str:
+    layout, usage = view.pool.layout, view.pool.usage
     device = layout.devices[place]
     share = consumption(device, need)
     if share is None:
         return f"cannot give {listed(f'{show_nano(amount)} of {name}' for name, amount in need.capacity.items())}"
-    for (name, capacity), wanted, used in zip(device.capacity.items(), share, ledger.shared(place), strict=False):
+    for (name, capacity), wanted, used in zip(device.capacity.items(), share, usage.shared(place), strict=False):
         if wanted + used > capacity.value.nano:
             return f"has {show_nano(capacity.value.nano - used)} of {name} left, and {show_nano(wanted)} is needed"
-    short = None if view.pool.problem or ledger.busy >> place & 1 else layout.short_counter(place, ledger.busy)
+    short = None if view.pool.problem or usage.busy >> place & 1 else layout.short_counter(place, usage.busy)
     return f"needs counter {short[1]} of {short[0]}, which other partitions use" if short else ""
 
 
-def _enough_counters(need: Need, views: list[View]) -> bool:
+def _enough_counters(need: ResolvedRequest, views: list[View]) -> bool:
     """Whether the counters that are left, over all GPUs, add up to the partitions asked for."""
     offering = [view for view in views if free_places(need, view) and not view.pool.problem]
-    sample = next((view.pool.layout.devices[next(places(free_places(need, view)))] for view in offering), None)
+    sample = next((view.pool.layout.devices[next(indexes(free_places(need, view)))] for view in offering), None)
     if sample is None or not sample.consumes_counters:
         return False
     wanted = counter_families(
@@ -102,6 +102,6 @@ def _enough_counters(need: Need, views: list[View]) -> bool:
     )
     pools = [view.pool for view in offering]
     left = counter_families(
-        i for p in pools for each in p.layout.counters for i in p.layout.counters_left(each, p.ledger.busy).items()
+        i for p in pools for each in p.layout.counters for i in p.layout.counters_left(each, p.usage.busy).items()
     )
     return all(amount * (need.count or 1) <= left.get(name, 0) for name, amount in wanted.items())

@@ -2,7 +2,7 @@
 
 import re
 
-from gpuscale.clusterstate.nodes import NodeFacts
+from gpuscale.clusterstate.nodes import NodeState
 from gpuscale.diagnosis.answers import Finding
 from gpuscale.diagnosis.context import Context
 from gpuscale.diagnosis.devices.driver_chain import NO_RUNTIME, describe, image_of, plugin_pod, read_log, setup_failure
@@ -11,20 +11,20 @@ from gpuscale.hardware.accelerators import is_accelerator
 from gpuscale.model.meta import find_condition
 from gpuscale.model.pods import ContainerStatus, Pod
 from gpuscale.model.wording import counted
-from gpuscale.scheduling.requests import footprint_of
+from gpuscale.scheduling.requests import pod_requests_of
 
 _REJECTED = re.compile(r"UnexpectedAdmissionError|TopologyAffinityError|SMTAlignmentError|OutOf.+|Node(Affinity|Ports)")
 
 
 def startup_finding(pod: Pod, context: Context) -> Finding:
     status, node = pod.status, pod.spec.node_name
-    facts = context.survey.nodes.get(node)
+    node_state = context.state.nodes.get(node)
     if _REJECTED.fullmatch(status.reason):
-        return _rejected(pod, facts, context)
+        return _rejected(pod, node_state, context)
     if pod.ready or status.phase == "Succeeded":
         return Finding("running", f"it {'is running' if pod.ready else 'has finished'} on {node}")
     for container in (*status.init_container_statuses, *status.container_statuses):
-        if finding := _container_finding(pod, container, facts):
+        if finding := _container_finding(pod, container, node_state):
             return finding
     if status.phase == "Failed":
         return Finding(
@@ -36,7 +36,7 @@ def startup_finding(pod: Pod, context: Context) -> Finding:
         )
     if event := setup_failure(pod, context, "FailedPrepareDynamicResources", "FailedCreatePodSandBox"):
         if event.reason == "FailedPrepareDynamicResources":
-            return _unprepared(pod, event.message, facts)
+            return _unprepared(pod, event.message, node_state)
         if NO_RUNTIME.search(event.message):
             return _no_runtime(pod, event.message)
         return Finding("container-failing", f"its sandbox cannot be made on {node}: {event.message}", fix=describe(pod))
@@ -57,16 +57,18 @@ def _no_runtime(pod: Pod, message: str) -> Finding:
     return Finding("runtime-missing", f"the container runtime on {pod.spec.node_name} lacks {wanted}", evidence, fix)
 
 
-def _rejected(pod: Pod, facts: NodeFacts | None, context: Context) -> Finding:
+def _rejected(pod: Pod, node_state: NodeState | None, context: Context) -> Finding:
     status, node = pod.status, pod.spec.node_name
     alike = sum(other.status.reason == status.reason for other in context.snapshot.pods_on(node).values())
     evidence = [f"The kubelet says: {status.message}"] if status.message else []
     evidence += [f"{counted(alike, 'pod')} on this node failed the same way."] if alike > 1 else []
-    asked = {name: amount for name, amount in footprint_of(pod).requests.items() if is_accelerator(name)}
+    asked = {name: amount for name, amount in pod_requests_of(pod).requests.items() if is_accelerator(name)}
     again = with_paste(
         "A rejected pod is never retried. Delete it, and make it again", kubectl_on(pod, "delete", "pod", pod.name)
     )
-    shared = facts is not None and any(gpus.sharing and "mig" not in gpus.sharing for gpus in facts.inventory.gpus)
+    shared = node_state is not None and any(
+        gpus.sharing and "mig" not in gpus.sharing for gpus in node_state.inventory.gpus
+    )
     if status.reason == "TopologyAffinityError":
         why = "its devices and CPUs are not free on one NUMA node, which the scheduler cannot see"
         fix = "Keep small pods off nodes meant for large ones, or set the kubelet's topology policy to best-effort."
@@ -75,21 +77,21 @@ def _rejected(pod: Pod, facts: NodeFacts | None, context: Context) -> Finding:
             "it asks for several replicas of a shared GPU, which are not whole GPUs",
             "Ask for 1, or use unshared GPUs.",
         )
-    elif facts and context.last_event(facts.host.node, "Rebooted"):
+    elif node_state and context.last_event(node_state.info.node, "Rebooted"):
         why, fix = "the node rebooted, and the pod was admitted before the device plugin was back", again
     elif alike > 2 or re.search("(?i)lost|unknown error", status.message):
         why = "its device plugin fails to allocate, as when one GPU is lost"
         fix = with_paste("Cordon the node, then reboot or replace it", kubectl("cordon", node))
     else:
         why, fix = status.reason, again
-        for name in asked if facts else ():
-            free = facts.host.free.get(name, 0) if facts else 0
+        for name in asked if node_state else ():
+            free = node_state.info.free.get(name, 0) if node_state else 0
             evidence.append(f"By the API, the node now has {max(free, 0)} {name} free.")
     return Finding("rejected-by-kubelet", f"the kubelet on {node} refused it: {why}", evidence, fix)
 
 
-def _unprepared(pod: Pod, message: str, facts: NodeFacts | None) -> Finding:
-    plugin = plugin_pod(facts) if facts else None
+def _unprepared(pod: Pod, message: str, node: NodeState | None) -> Finding:
+    plugin = plugin_pod(node) if node else None
     evidence, fix = [f"The kubelet says: {message}"], ""
     if "not registered" in message or "not found in the list of registered" in message or (plugin and not plugin.ready):
         evidence.append("The node's ResourceSlices have outlived their driver, which is not running there.")
@@ -109,7 +111,7 @@ def _unprepared(pod: Pod, message: str, facts: NodeFacts | None) -> Finding:
     )
 
 
-def _container_finding(pod: Pod, container: ContainerStatus, facts: NodeFacts | None) -> Finding | None:
+def _container_finding(pod: Pod, container: ContainerStatus, node_state: NodeState | None) -> Finding | None:
     node, waiting = pod.spec.node_name, container.state.waiting
     ended = container.state.terminated or (container.last_state.terminated if waiting else None)
     message = " ".join(detail.message for detail in (waiting, ended) if detail and detail.message)
@@ -117,7 +119,7 @@ def _container_finding(pod: Pod, container: ContainerStatus, facts: NodeFacts | 
     if re.search(
         r"unsatisfied condition: cuda|driver/library version mismatch|driver version is insufficient", message
     ):
-        version = next((gpus.driver_version for gpus in facts.inventory.gpus), "") if facts else ""
+        version = next((gpus.driver_version for gpus in node_state.inventory.gpus), "") if node_state else ""
         driver = f"the GPU driver on {node}" + (f", {version}," if version else "")
         if "mismatch" in message:
             return Finding(
@@ -132,9 +134,11 @@ def _container_finding(pod: Pod, container: ContainerStatus, facts: NodeFacts | 
     if NO_RUNTIME.search(message):
         return _no_runtime(pod, message)
     if "CDI" in message:
-        return _unprepared(pod, message, facts)._replace(summary=f"the CDI files for its devices are missing on {node}")
+        return _unprepared(pod, message, node_state)._replace(
+            summary=f"the CDI files for its devices are missing on {node}"
+        )
     if waiting and waiting.reason in ("ImagePullBackOff", "ErrImagePull", "InvalidImageName"):
-        pressure = find_condition(facts.host.node.status.conditions, "DiskPressure") if facts else None
+        pressure = find_condition(node_state.info.node.status.conditions, "DiskPressure") if node_state else None
         if "no space left" in message or (pressure and pressure.status == "True"):
             return Finding(
                 "image-pull-failed",

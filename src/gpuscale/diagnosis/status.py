@@ -2,16 +2,16 @@
 
 import msgspec
 
-from gpuscale.clusterstate.availability import closed
-from gpuscale.clusterstate.nodes import NodeFacts
-from gpuscale.clusterstate.state import GroupView, Survey
+from gpuscale.clusterstate.availability import unavailable
+from gpuscale.clusterstate.nodes import NodeState
+from gpuscale.clusterstate.state import ClusterState, GroupInfo
 from gpuscale.hardware.accelerators import is_accelerator
 from gpuscale.hardware.inventory import PoolUse
 from gpuscale.model.dra import ResourceClaim
 from gpuscale.model.meta import Entry, LabelSelector, epoch, rfc3339
 from gpuscale.planning.scale_down.eligibility import claims_behind
 from gpuscale.scheduling.cluster import Cluster
-from gpuscale.scheduling.requests import footprint_of
+from gpuscale.scheduling.requests import pod_requests_of
 
 
 class PoolStatus(Entry):
@@ -74,9 +74,13 @@ class Status(Entry):
     totals: Totals
 
 
-def status_of(cluster: Cluster, survey: Survey, labels: LabelSelector, now: float) -> Status:
+def status_of(cluster: Cluster, state: ClusterState, labels: LabelSelector, now: float) -> Status:
     """`labels` selects nodes."""
-    nodes = [_node(facts, cluster, survey) for facts in survey.nodes.values() if labels.matches(facts.host.labels)]
+    nodes = [
+        _node(node_state, cluster, state)
+        for node_state in state.nodes.values()
+        if labels.matches(node_state.info.labels)
+    ]
     pending = sorted(pod.key for pod in cluster.snapshot.pending_pods())
     priced = [node for node in nodes if node.price_per_hour is not None]
     totals = Totals(
@@ -90,22 +94,22 @@ def status_of(cluster: Cluster, survey: Survey, labels: LabelSelector, now: floa
         idle_price_per_hour=_tidy(sum(node.idle_price_per_hour or 0 for node in priced)) if priced else None,
         unpriced_nodes=len(nodes) - len(priced),
     )
-    return Status(nodes, [_group(view, survey, now) for view in survey.groups.values()], pending, totals)
+    return Status(nodes, [_group(group, state, now) for group in state.groups.values()], pending, totals)
 
 
 def _tidy(amount: float) -> float:
     return int(amount) if amount == int(amount) else round(amount, 4)
 
 
-def _node(facts: NodeFacts, cluster: Cluster, survey: Survey) -> NodeStatus:
-    inventory, view = facts.inventory, survey.groups.get(facts.group)
-    price = view.group.spec.price_per_hour if view else None
-    pools = [_pool(use, facts, cluster) for use in inventory.pools]
+def _node(node: NodeState, cluster: Cluster, state: ClusterState) -> NodeStatus:
+    inventory, group = node.inventory, state.groups.get(node.group)
+    price = group.group.spec.price_per_hour if group else None
+    pools = [_pool(use, node, cluster) for use in inventory.pools]
     allocatable, used = sum(gpus.allocatable for gpus in inventory.gpus), sum(gpus.used for gpus in inventory.gpus)
     return NodeStatus(
-        node=facts.host.name,
-        group=facts.group or None,
-        phase=facts.phase.value,
+        node=node.info.name,
+        group=node.group or None,
+        phase=node.phase.value,
         physical_gpus=inventory.physical_gpus,
         model=", ".join(dict.fromkeys(gpus.model for gpus in inventory.gpus if gpus.model)) or None,
         offered_as=[", ".join(filter(None, (gpus.via, gpus.sharing))) for gpus in inventory.gpus],
@@ -116,27 +120,27 @@ def _node(facts: NodeFacts, cluster: Cluster, survey: Survey) -> NodeStatus:
         utilization=round(inventory.utilization, 6),
         utilization_of=inventory.basis,
         pools=pools,
-        taints=list(map(str, facts.host.node.spec.taints)),
+        taints=list(map(str, node.info.node.spec.taints)),
         price_per_hour=price,
         idle_price_per_hour=None if price is None else _tidy(price * max(1 - inventory.utilization, 0)),
     )
 
 
-def _pool(use: PoolUse, facts: NodeFacts, cluster: Cluster) -> PoolStatus:
+def _pool(use: PoolUse, node: NodeState, cluster: Cluster) -> PoolStatus:
     keys = claims_behind(use, cluster)
     claims = [cluster.snapshot.all(ResourceClaim)[key] for key in keys]
     pods = [f"{claim.namespace}/{user.name}" for claim in claims for user in claim.status.reserved_for]
     if use.pool is None:
         pods = [
             p.key
-            for p in facts.pods
-            if any(is_accelerator(n) and n in facts.inventory.offered for n in footprint_of(p).requests)
+            for p in node.pods
+            if any(is_accelerator(n) and n in node.inventory.offered for n in pod_requests_of(p).requests)
         ]
     return PoolStatus(use.name, _tidy(use.used), _tidy(use.total), use.counts, keys, sorted(set(pods)))
 
 
-def _group(view: GroupView, survey: Survey, now: float) -> GroupStatus:
-    spec, backoff, obstacle = view.group.spec, view.status.backoff, closed(view, survey.policy, now)
+def _group(group: GroupInfo, cluster_state: ClusterState, now: float) -> GroupStatus:
+    spec, backoff, obstacle = group.group.spec, group.status.backoff, unavailable(group, cluster_state.policy, now)
     until = rfc3339(epoch(backoff.until)) if backoff and epoch(backoff.until) > now else None
-    state = obstacle.summary if obstacle else view.template.problem or "ok"
-    return GroupStatus(view.name, view.size, spec.min_size, spec.max_size, spec.price_per_hour, state, until)
+    state = obstacle.summary if obstacle else group.template.problem or "ok"
+    return GroupStatus(group.name, group.size, spec.min_size, spec.max_size, spec.price_per_hour, state, until)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from gpuscale.diagnosis.answers import Answers
-from gpuscale.diagnosis.explainer import Diagnostician
+from gpuscale.diagnosis.explainer import Explainer
 from gpuscale.diagnosis.rollouts import deployment_of
 from gpuscale.model.errors import InputError
 from gpuscale.model.meta import LabelSelector, Object
@@ -31,9 +31,9 @@ _UNREMARKABLE = ("running", "pod-starting")
 
 
 class Inquiry:
-    def __init__(self, snapshot: Snapshot, diagnostician: Diagnostician, labels: LabelSelector) -> None:
+    def __init__(self, snapshot: Snapshot, explainer: Explainer, labels: LabelSelector) -> None:
         self._snapshot = snapshot
-        self._diagnostician = diagnostician
+        self._explainer = explainer
         self._labels = labels
 
     def about(self, subject: str, namespace: str | None) -> Answers:
@@ -42,11 +42,11 @@ class Inquiry:
         kind = word.lower().partition(".")[0]
         kind = _SHORT.get(kind, kind.removesuffix("s"))
         if not subject or kind == "namespace":
-            return self._survey(name or namespace)
+            return self._state(name or namespace)
         if kind == "node":
             if name not in self._snapshot.all(Node):
                 raise InputError(f"there is no node {name}{_hint(name, self._snapshot.all(Node))}")
-            return Answers(nodes=[self._diagnostician.explain_node(name)])
+            return Answers(nodes=[self._explainer.explain_node(name)])
         if kind not in ("", "pod") and subject not in self._snapshot.all(Pod):
             owned = any((kind, name) in self._owners(pod) for pod in self._pods(namespace))
             if kind in _WORKLOADS or owned or not self._pods(word):
@@ -54,7 +54,7 @@ class Inquiry:
         namespace = namespace if kind in ("", "pod") else word
         pods = [pod for pod in self._snapshot.all(Pod).values() if pod.name == name]
         if chosen := [pod for pod in pods if namespace in (None, pod.namespace)]:
-            return Answers([self._diagnostician.explain_pod(pod) for pod in chosen])
+            return Answers([self._explainer.explain_pod(pod) for pod in chosen])
         hint = f"; try -n {pods[0].namespace}" if pods else _hint(name, (pod.name for pod in self._pods(namespace)))
         hint = f"; try node/{name}" if name in self._snapshot.all(Node) else hint
         for word, struct in _WORKLOADS.items():
@@ -65,12 +65,12 @@ class Inquiry:
         pods = (pod for pod in self._snapshot.all(Pod).values() if namespace in (None, pod.namespace))
         return [pod for pod in pods if pod.metadata.deletion_timestamp is None]
 
-    def _survey(self, namespace: str | None) -> Answers:
+    def _state(self, namespace: str | None) -> Answers:
         """Every pod that is not running, and every pod that a workload could not create."""
         pods = self._pods(namespace)
         troubled = (pod for pod in pods if not pod.ready and (pod.pending or not pod.finished or pod.status.reason))
         answers = [
-            self._diagnostician.explain_pod(pod)
+            self._explainer.explain_pod(pod)
             for pod in troubled
             if self._labels.matches(pod.metadata.labels) and (pod.pending or pod.spec.node_name)
         ]
@@ -81,7 +81,7 @@ class Inquiry:
                 managed = struct is ReplicaSet and workload.metadata.controller is not None
                 if namespace in (None, workload.namespace) and not managed and self._selects(workload):
                     missing = workload.wanted - counts[workload.namespace, kind, workload.name]
-                    answers += self._diagnostician.explain_missing(workload, missing) if missing > 0 else ()
+                    answers += self._explainer.explain_missing(workload, missing) if missing > 0 else ()
         return Answers(sorted(answers, key=lambda answer: answer.pod))
 
     def _selects(self, workload: Workload) -> bool:
@@ -95,10 +95,10 @@ class Inquiry:
             raise InputError(
                 f"there is no {kind} {name} in {_where(namespace)}{_hint(name, (each.name for each in known))}"
             )
-        answers = [self._diagnostician.explain_pod(pod) for pod in pods if pod.pending or pod.spec.node_name]
+        answers = [self._explainer.explain_pod(pod) for pod in pods if pod.pending or pod.spec.node_name]
         for workload in workloads:
             missing = workload.wanted - sum(not pod.finished and pod.namespace == workload.namespace for pod in pods)
-            answers += self._diagnostician.explain_missing(workload, missing, insist=not pods) if missing > 0 else ()
+            answers += self._explainer.explain_missing(workload, missing, insist=not pods) if missing > 0 else ()
         troubled = [answer for answer in answers if answer.cause != "running"]
         return Answers(sorted(troubled or answers, key=lambda answer: answer.pod))
 

@@ -47,8 +47,8 @@ def find_pools(
 
 def _meets(obj: Json, rule: dict[str, str]) -> bool:
     meta = obj["metadata"]
-    facts = {**meta.get("labels", {}), "namespace": meta["namespace"], "clusterName": obj["spec"].get("clusterName")}
-    return rule.items() <= facts.items()
+    node = {**meta.get("labels", {}), "namespace": meta["namespace"], "clusterName": obj["spec"].get("clusterName")}
+    return rule.items() <= node.items()
 
 
 def _bounds(obj: Json) -> tuple[int, int] | None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from gpuscale.clusterstate.validation import configuration_faults
+from gpuscale.clusterstate.validation import configuration_errors
 from gpuscale.discovery.cluster_autoscaler import ClusterAutoscaler
 from gpuscale.discovery.pools import Pool
 from gpuscale.discovery.selectors import selectors_for
@@ -101,7 +101,7 @@ def _with_options(spec: NodeGroupSpec, options: dict[str, str], has_gpus: bool, 
 
 def _sound(groups: list[NodeGroup], note: Note) -> list[NodeGroup]:
     """What is printed must be accepted as it is."""
-    while faults := configuration_faults(Snapshot(groups)):
+    while faults := configuration_errors(Snapshot(groups)):
         note(f"left out {faults[0]}")
         groups = [group for group in groups if group.name != faults[0].obj.name]
     return groups

@@ -7,7 +7,7 @@ from typing import Any
 
 import re2
 
-from gpuscale.clusterstate.validation import configuration_faults
+from gpuscale.clusterstate.validation import configuration_errors
 from gpuscale.discovery.cluster_autoscaler import PRIORITIES, ClusterAutoscaler
 from gpuscale.discovery.pools import Pool
 from gpuscale.hardware.accelerators import NVIDIA_DRIVER
@@ -102,7 +102,7 @@ def _put(spec: Json, path: str, value: object) -> None:
 
 def _checked(spec: Json) -> AutoscalingPolicy:
     policy = convert({"metadata": {"name": "default"}, "spec": spec}, AutoscalingPolicy, strict=True)
-    for fault in configuration_faults(Snapshot([policy])):
+    for fault in configuration_errors(Snapshot([policy])):
         raise InputError(f"{fault.field}: {fault.message}")
     return policy
 

@@ -10,19 +10,19 @@ from gpuscale.model.config import NodeTemplate, TemplateCorrection
 from gpuscale.model.dra import SliceContents
 from gpuscale.model.meta import Taint
 from gpuscale.model.wording import counted, listed
-from gpuscale.scheduling.node_info import Host
+from gpuscale.scheduling.node_info import NodeInfo
 
 
 def find_correction(
     template: Template,
-    host: Host,
+    node: NodeInfo,
     startup_taints: Sequence[str],
     *,
     started: bool,
     only: Collection[str] | None = None,
 ) -> TemplateCorrection | None:
     """Until a node has `started`, its devices, labels and taints may yet change. `only` limits it to these pieces."""
-    shown = learn([host], startup_taints)
+    shown = learn([node], startup_taints)
     slices = by_driver(shown.resource_slices)
 
     def in_question(name: str) -> bool:
@@ -40,8 +40,8 @@ def find_correction(
     taints: list[Taint] = []
     if started:
         for key, value in template.labels.items():
-            if in_question(key) and host.labels.get(key) != value:
-                faults[key] = f"the label {key}={host.labels[key]}" if key in host.labels else f"no label {key}"
+            if in_question(key) and node.labels.get(key) != value:
+                faults[key] = f"the label {key}={node.labels[key]}" if key in node.labels else f"no label {key}"
         for driver, promised in template.slices.items():
             if in_question(driver) and not _covers(slices.get(driver, ()), promised):
                 count = sum(len(each.devices) for each in slices.get(driver, ()))
@@ -54,14 +54,14 @@ def find_correction(
     gpus = any(resource_vendor(name) if name in template.allocatable else name in template.slices for name in faults)
     actual = NodeTemplate(
         allocatable={k: v for k, v in shown.allocatable.items() if k in faults or (gpus and resource_vendor(k))},
-        labels={key: value for key, value in host.labels.items() if key in faults and key in template.labels},
+        labels={key: value for key, value in node.labels.items() if key in faults and key in template.labels},
         taints=tuple(taints) or None,
         resource_slices=tuple(
             each for each in shown.resource_slices if each.driver in faults or (gpus and driver_vendor(each.driver))
         ),
     )
-    message = f"node {host.name} came with {listed([*faults.values(), *(f'the taint {t}' for t in taints)], 4)}"
-    return TemplateCorrection(host.name, message, (*faults, *map(str, taints)), actual)
+    message = f"node {node.name} came with {listed([*faults.values(), *(f'the taint {t}' for t in taints)], 4)}"
+    return TemplateCorrection(node.name, message, (*faults, *map(str, taints)), actual)
 
 
 def _covers(actual: Sequence[SliceContents], promised: Sequence[SliceContents]) -> bool:

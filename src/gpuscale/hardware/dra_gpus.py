@@ -39,7 +39,7 @@ def dra_sets(pool: Pool, devices: Sequence[FullDevice], shares: Sequence[float])
                 "dra",
                 physical=len(gpus),
                 healthy=len(healthy),
-                free=sum(not any(pool.ledger.busy & device.members for device, _ in gpu) for gpu in healthy),
+                free=sum(not any(pool.usage.busy & device.members for device, _ in gpu) for gpu in healthy),
                 allocatable=0 if pool.problem else sum(bool(device.members & ~tainted) for device, _ in parts),
                 used=sum(share for _, share in parts),
                 sharing=sharing,

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from gpuscale.hardware.device_rules import Ruling, rule_on
+from gpuscale.hardware.device_rules import DeviceRuleResult, apply_rules
 from gpuscale.model.config import DeviceRule
 from gpuscale.model.dra import Device
-from gpuscale.scheduling.dra.layout import Layout, Ledger, places
+from gpuscale.scheduling.dra.layout import DeviceUsage, Layout, indexes
 
 # Static partitions name their parent; a GPU that is also offered for passthrough appears twice at one address.
 _IDENTITIES = ("parentUUID", "parentPciAddr", "resource.kubernetes.io/pciBusID", "uuid")
@@ -21,19 +21,19 @@ class FullDevice(NamedTuple):
     sample: Device
     physical: str
     """Equal for the full devices of one piece of hardware."""
-    ruling: Ruling
+    rule_result: DeviceRuleResult
 
-    def share_in_use(self, layout: Layout, ledger: Ledger) -> float:
-        if not ledger.busy & self.members:
+    def share_in_use(self, layout: Layout, usage: DeviceUsage) -> float:
+        if not usage.busy & self.members:
             return 0.0
         if self.counter_set:
             total = counter_families(layout.counters[self.counter_set].items())
-            left = counter_families(layout.counters_left(self.counter_set, ledger.busy).items())
+            left = counter_families(layout.counters_left(self.counter_set, usage.busy).items())
             return min(1.0, max((1 - left[name] / whole for name, whole in total.items() if whole > 0), default=1.0))
-        used = ledger.shared(self.members.bit_length() - 1)
+        used = usage.shared(self.members.bit_length() - 1)
         amounts = zip(used, self.sample.capacity.values(), strict=False)
         shares = [amount / capacity.value.nano for amount, capacity in amounts if capacity.value.nano > 0]
-        return 1.0 if ledger.taken & self.members else min(1.0, max(shares, default=1.0))
+        return 1.0 if usage.taken & self.members else min(1.0, max(shares, default=1.0))
 
 
 def counter_families(counters: Iterable[tuple[str, int]]) -> dict[str, int]:
@@ -46,18 +46,24 @@ def counter_families(counters: Iterable[tuple[str, int]]) -> dict[str, int]:
 
 
 def full_devices(layout: Layout, among: int, rules: Sequence[DeviceRule]) -> list[FullDevice]:
-    rulings = {place: rule_on(rules, layout.driver, layout.devices[place]) for place in places(among)}
+    rule_results = {index: apply_rules(rules, layout.driver, layout.devices[index]) for index in indexes(among)}
     found = []
-    for place, ruling in rulings.items():
-        device = layout.devices[place]
+    for index, rule_result in rule_results.items():
+        device = layout.devices[index]
         if not device.consumes_counters:
-            found.append(FullDevice("", 1 << place, device, ruling.physical_id or _identity(layout, device), ruling))
+            found.append(
+                FullDevice("", 1 << index, device, rule_result.physical_id or _identity(layout, device), rule_result)
+            )
     for name, consumers in layout.consumers.items():
-        members = sorted(places(consumers & among), key=lambda place: _wholeness(layout.devices[place]))
+        members = sorted(indexes(consumers & among), key=lambda index: _wholeness(layout.devices[index]))
         if members:
-            fields = zip(*(rulings[place] for place in members), strict=True)
-            ruling = Ruling(*(next((value for value in values if value is not None), None) for values in fields))
-            found.append(FullDevice(name, consumers, layout.devices[members[0]], ruling.physical_id or name, ruling))
+            fields = zip(*(rule_results[index] for index in members), strict=True)
+            rule_result = DeviceRuleResult(
+                *(next((value for value in values if value is not None), None) for values in fields)
+            )
+            found.append(
+                FullDevice(name, consumers, layout.devices[members[0]], rule_result.physical_id or name, rule_result)
+            )
     return found
 
 
@@ -76,9 +82,11 @@ def _identity(layout: Layout, device: Device) -> str:
 
 def charges_of(devices: Iterable[FullDevice]) -> dict[str, int]:
     """What the rules charge against named limits, in billionths: once for each full device or `physicalID`."""
-    charged = {device.ruling.physical_id or i: device for i, device in enumerate(devices) if device.ruling.consumes}
+    charged = {
+        device.rule_result.physical_id or i: device for i, device in enumerate(devices) if device.rule_result.consumes
+    }
     total: dict[str, int] = {}
     for device in charged.values():
-        for name, amount in (device.ruling.consumes or {}).items():
+        for name, amount in (device.rule_result.consumes or {}).items():
             total[name] = total.get(name, 0) + amount.nano
     return total

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from gpuscale.hardware.accelerators import UNCOUNTED_DRIVERS, driver_vendor, is_accelerator, is_extended
-from gpuscale.hardware.device_rules import rule_on
+from gpuscale.hardware.device_rules import apply_rules
 from gpuscale.hardware.dra_gpus import dra_sets
 from gpuscale.hardware.full_devices import FullDevice, charges_of, full_devices
 from gpuscale.hardware.gpu_sets import GpuSet
@@ -14,7 +14,7 @@ from gpuscale.hardware.plugin_gpus import plugin_sets, unadvertised_set
 from gpuscale.model.config import PolicySpec
 from gpuscale.scheduling.dra.layout import Layout
 from gpuscale.scheduling.dra.pools import Pool
-from gpuscale.scheduling.node_info import Host
+from gpuscale.scheduling.node_info import NodeInfo
 
 PLUGIN_POOL = "device-plugin"
 ANY_GPU = "GPUs"
@@ -51,7 +51,7 @@ class Inventory:
         return sum(gpus.physical for gpus in self.gpus)
 
 
-class Stocktaker:
+class InventoryCache:
     """Takes inventories under one policy, once for each distinct layout and use."""
 
     def __init__(self, policy: PolicySpec) -> None:
@@ -65,13 +65,13 @@ class Stocktaker:
             known[among] = full_devices(layout, among, self.policy.devices)
         return known[among]
 
-    def inventory(self, host: Host) -> Inventory:
+    def inventory(self, node: NodeInfo) -> Inventory:
         gpus: list[GpuSet] = []
         pools: list[PoolUse] = []
         charges: dict[str, int] = {}
-        offered = {name for name, amount in host.allocatable.items() if amount > 0 and is_extended(name)}
+        offered = {name for name, amount in node.allocatable.items() if amount > 0 and is_extended(name)}
         broken = None
-        for pool, _, _, own in host.views:
+        for pool, _, _, own in node.views:
             if own or pool.node_name:
                 used, total, weight, sets, charged = self._pool(pool, own)
                 pools.append(PoolUse(str(pool), used, total, pool.key[0] not in UNCOUNTED_DRIVERS, weight, pool))
@@ -81,37 +81,37 @@ class Stocktaker:
             if pool.layout.devices and not pool.problem:
                 offered.add(pool.key[0])
         plugin_weight = None
-        for plugin in plugin_sets(host):
+        for plugin in plugin_sets(node):
             if any(other.vendor == plugin.vendor for other in gpus if other.via == "dra"):
                 plugin = replace(plugin, physical=0, healthy=0, free=0)  # the same GPUs, offered twice
             gpus.append(plugin)
-        if not gpus and (present := unadvertised_set(host.labels)):
+        if not gpus and (present := unadvertised_set(node.labels)):
             gpus.append(present)
         for each in gpus if self.policy.devices else ():
             if each.via != "dra":
-                ruling = rule_on(self.policy.devices, f"gpu.{each.vendor}.com", each.as_device())
-                _add(charges, {name: q.nano * each.physical for name, q in (ruling.consumes or {}).items()})
-                plugin_weight = ruling.weight if plugin_weight is None else plugin_weight
+                rule_result = apply_rules(self.policy.devices, f"gpu.{each.vendor}.com", each.as_device())
+                _add(charges, {name: q.nano * each.physical for name, q in (rule_result.consumes or {}).items()})
+                plugin_weight = rule_result.weight if plugin_weight is None else plugin_weight
         if names := [name for name in offered if is_accelerator(name)]:
-            used, total = sum(map(host.requested, names)), sum(host.allocatable[name] for name in names)
+            used, total = sum(map(node.requested, names)), sum(node.allocatable[name] for name in names)
             pools.append(PoolUse(PLUGIN_POOL, used, total, True, plugin_weight))
         if any(each.allocatable or (each.via == "dra" and each.names[0] in offered) for each in gpus):
             offered.add(ANY_GPU)
-        utilization, basis = _utilization(host, pools, self.policy.cpu_memory_weight)
+        utilization, basis = _utilization(node, pools, self.policy.cpu_memory_weight)
         return Inventory(tuple(gpus), tuple(pools), utilization, basis, charges, frozenset(offered), broken)
 
     def _pool(self, pool: Pool, own: int) -> tuple[float, float, float | None, list[GpuSet], dict[str, int]]:
-        key = pool.layout, own, pool.ledger, bool(pool.problem)
+        key = pool.layout, own, pool.usage, bool(pool.problem)
         if key not in self._pools:
             if len(self._pools) > 20_000:
                 self._pools.clear()
             devices = self.full_devices(pool.layout, own)
-            shares = [device.share_in_use(pool.layout, pool.ledger) for device in devices]
-            sizes = [device.ruling.size or 1 for device in devices]
+            shares = [device.share_in_use(pool.layout, pool.usage) for device in devices]
+            sizes = [device.rule_result.size or 1 for device in devices]
             self._pools[key] = (
                 sum(share * size for share, size in zip(shares, sizes, strict=True)),
                 sum(sizes),
-                next((device.ruling.weight for device in devices if device.ruling.weight is not None), None),
+                next((device.rule_result.weight for device in devices if device.rule_result.weight is not None), None),
                 dra_sets(pool, devices, shares) if driver_vendor(pool.key[0]) else [],
                 charges_of(devices),
             )
@@ -123,11 +123,11 @@ def _add(total: dict[str, int], more: dict[str, int]) -> None:
         total[name] = total.get(name, 0) + amount
 
 
-def _utilization(host: Host, pools: Sequence[PoolUse], cpu_memory_weight: float) -> tuple[float, str]:
+def _utilization(node: NodeInfo, pools: Sequence[PoolUse], cpu_memory_weight: float) -> tuple[float, str]:
     resources = [
-        (host.requested(name) / host.allocatable[name], name)
+        (node.requested(name) / node.allocatable[name], name)
         for name in ("cpu", "memory")
-        if host.allocatable.get(name)
+        if node.allocatable.get(name)
     ]
     fullest_resource = max(resources, key=lambda item: item[0], default=(0.0, "cpu"))
     pools = [pool for pool in pools if pool.total]

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from gpuscale.hardware.taints import is_passing
+from gpuscale.hardware.taints import is_transient_taint
 from gpuscale.model.config import NodeTemplate
 from gpuscale.model.dra import Attribute, Device, SliceContents
 from gpuscale.model.nodes import INSTANCE_TYPE
-from gpuscale.scheduling.node_info import Host
+from gpuscale.scheduling.node_info import NodeInfo
 
 _OWN_LABELS = re.compile(
     r"kubernetes\.io/hostname|nvidia\.com/(gpu\.clique|gfd\.timestamp|gpu-driver-upgrade-state)"
@@ -23,14 +23,16 @@ def is_identifier(attribute: str) -> bool:
     return bool(_OWN_ATTRIBUTES.fullmatch(attribute))
 
 
-def learn(hosts: Sequence[Host], startup_taints: Sequence[str] = (), own_labels: Iterable[str] = ()) -> NodeTemplate:
+def learn(
+    nodes: Sequence[NodeInfo], startup_taints: Sequence[str] = (), own_labels: Iterable[str] = ()
+) -> NodeTemplate:
     """Values come from the first host. A label or taint that another lacks was put on by hand, and is left out."""
-    first = hosts[0]
-    keys = set.intersection(*(set(host.labels) for host in hosts)) - set(own_labels)
+    first = nodes[0]
+    keys = set.intersection(*(set(node.labels) for node in nodes)) - set(own_labels)
     taints = (
         taint
         for taint in first.taints
-        if all(taint in host.taints for host in hosts) and not is_passing(taint, startup_taints)
+        if all(taint in node.taints for node in nodes) and not is_transient_taint(taint, startup_taints)
     )
     capacity = first.node.status.capacity
     stand_ins: dict[str, str] = {}

@@ -9,7 +9,7 @@ from gpuscale.hardware.catalog import find_instance_type, find_model
 from gpuscale.hardware.gpu_sets import GpuSet
 from gpuscale.model.meta import Labels
 from gpuscale.model.nodes import INSTANCE_TYPE
-from gpuscale.scheduling.node_info import Host
+from gpuscale.scheduling.node_info import NodeInfo
 
 _GKE = "cloud.google.com/gke-"
 _MODEL_LABELS = (
@@ -57,23 +57,23 @@ def _described(labels: Labels, vendor: str, via: str, physical: int) -> GpuSet:
     return GpuSet(vendor, model, via, physical, memory=memory, driver_version=version, compute_capability=compute)
 
 
-def plugin_sets(host: Host) -> list[GpuSet]:
-    capacity = host.node.status.capacity
+def plugin_sets(node: NodeInfo) -> list[GpuSet]:
+    capacity = node.node.status.capacity
     advertised: dict[str, dict[str, int]] = {}
-    for name, allocatable in host.allocatable.items():
+    for name, allocatable in node.allocatable.items():
         vendor = resource_vendor(name)
         if vendor and (amount := max(allocatable, capacity[name].units if name in capacity else 0)):
             advertised.setdefault(vendor, {})[name] = amount
     sets = []
     for vendor, amounts in advertised.items():
-        physical, sharing = (_nvidia if vendor == "nvidia" else _other)(amounts, host.labels)
-        allocatable = sum(host.allocatable[name] for name in amounts)
-        used = sum(host.requested(name) for name in amounts if host.allocatable[name])
+        physical, sharing = (_nvidia if vendor == "nvidia" else _other)(amounts, node.labels)
+        allocatable = sum(node.allocatable[name] for name in amounts)
+        used = sum(node.requested(name) for name in amounts if node.allocatable[name])
         whole = sum(amounts.values())
         on_show = min(physical, whole)
         sets.append(
             replace(
-                _described(host.labels, vendor, "device-plugin", physical),
+                _described(node.labels, vendor, "device-plugin", physical),
                 healthy=on_show * allocatable // whole,
                 free=on_show * max(allocatable - used, 0) // whole,
                 allocatable=allocatable,

@@ -17,7 +17,7 @@ _STARTUP_TAINTS = (
     "ebs.csi.aws.com/agent-not-ready",
     "efs.csi.aws.com/agent-not-ready",
 )
-_PASSING_TAINTS = (
+_TRANSIENT_TAINTS = (
     DRAIN_TAINT,
     "node.kubernetes.io/",
     "node.cloudprovider.kubernetes.io/",
@@ -34,6 +34,6 @@ def is_startup_taint(taint: Taint, declared: Sequence[str]) -> bool:
     return taint.key.startswith(_STARTUP_TAINTS) or taint.key in declared
 
 
-def is_passing(taint: Taint, declared: Sequence[str] = ()) -> bool:
+def is_transient_taint(taint: Taint, declared: Sequence[str] = ()) -> bool:
     """Whether it tells of a node's state, and not of its purpose."""
-    return is_startup_taint(taint, declared) or taint.key.startswith(_PASSING_TAINTS)
+    return is_startup_taint(taint, declared) or taint.key.startswith(_TRANSIENT_TAINTS)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from gpuscale.hardware.accelerators import driver_vendor, is_accelerator, is_extended, resource_vendor
 from gpuscale.hardware.catalog import find_instance_type, find_model
 from gpuscale.hardware.gpu_sets import GpuSet
-from gpuscale.hardware.inventory import ANY_GPU, Stocktaker
+from gpuscale.hardware.inventory import ANY_GPU, InventoryCache
 from gpuscale.hardware.prediction import UNKNOWABLE_ATTRIBUTES, Prediction, predict
 from gpuscale.model.config import Gpus, NodeGroup, NodeTemplate, PolicySpec
 from gpuscale.model.dra import Attribute, PoolReference, SliceContents, SliceSpec
@@ -17,7 +17,7 @@ from gpuscale.model.nodes import HOSTNAME, INSTANCE_TYPE, Node, NodeSpec, NodeSt
 from gpuscale.model.quantity import Quantity
 from gpuscale.scheduling.dra.layout import Layout
 from gpuscale.scheduling.dra.pools import Pool
-from gpuscale.scheduling.node_info import Host
+from gpuscale.scheduling.node_info import NodeInfo
 
 DECLARED, LEARNED, PROVIDER, CATALOG = "declared", "learned", "provider", "catalog"
 _READY = (Condition("Ready", "True"),)
@@ -158,8 +158,8 @@ def _without_gpus(template: NodeTemplate) -> NodeTemplate:
 def _gpus_of(learned: NodeTemplate) -> GpuSet | None:
     pools = [Pool((d, ""), Layout(slices), node_name="new") for d, slices in by_driver(learned.resource_slices).items()]
     node = Node(ObjectMeta("new", labels=learned.labels), status=NodeStatus(learned.allocatable))
-    host = Host(node, (), tuple(filter(None, (pool.view_from("new", {}) for pool in pools))))
-    return next((gpus for gpus in Stocktaker(PolicySpec()).inventory(host).gpus if gpus.via != "none"), None)
+    node_info = NodeInfo(node, (), tuple(filter(None, (pool.view_from("new", {}) for pool in pools))))
+    return next((gpus for gpus in InventoryCache(PolicySpec()).inventory(node_info).gpus if gpus.via != "none"), None)
 
 
 def _agrees(declared: Gpus | None, shown: GpuSet) -> bool:

@@ -12,7 +12,7 @@ import urllib3
 from gpuscale.kube.credentials import Credentials
 from gpuscale.model.codec import Json
 from gpuscale.model.errors import ClusterError
-from gpuscale.model.json_repair import Data, decode_mended
+from gpuscale.model.json_repair import Data, decode_repaired
 
 _PAGE = 500
 _ATTEMPTS = 4
@@ -134,7 +134,7 @@ class Client:
 
     def _object(self, data: Data, path: str) -> Json:
         try:
-            return decode_mended(_decode_object, data)
+            return decode_repaired(_decode_object, data)
         except msgspec.DecodeError:
             raise ApiError(0, f"{self._credentials.server}{path} did not answer with a Kubernetes object") from None
 
@@ -169,7 +169,7 @@ class Client:
         paging = {"limit": str(_PAGE)}
         while True:
             try:
-                page = decode_mended(_decode_page, self.read("GET", path, query={**query, **paging}))
+                page = decode_repaired(_decode_page, self.read("GET", path, query={**query, **paging}))
             except msgspec.DecodeError:
                 raise ApiError(0, f"{self._credentials.server}{path} did not answer with a list") from None
             except ApiError as error:

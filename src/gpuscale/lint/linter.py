@@ -61,9 +61,9 @@ class Linter:
         misspelt = {each.field.rpartition(".")[0] for each in problems if each.cause == "unknown-field"}
         problems = [each for each in problems if each.cause != "invalid-value" or each.field not in misspelt]
         if is_configuration(manifest):
-            obj, faults = read_configuration(manifest)
+            obj, errors = read_configuration(manifest)
             self._groups_are_known &= obj is not None or manifest.kind == "AutoscalingPolicy"
-            return problems + faults + (self._apply(obj, manifest) if obj else [])
+            return problems + errors + (self._apply(obj, manifest) if obj else [])
         kind = find_kind(manifest.api_version, manifest.kind)
         if problems or kind is None or kind.struct in (Pod, StatusRecord):
             return problems
@@ -90,13 +90,13 @@ class Linter:
     def _joint_findings(self, sound: Sequence[Manifest]) -> Iterator[Finding]:
         """Those that take more than one object to see."""
         placement = Placement(self._snapshot, self._now, real=self._real or bool(self._snapshot.all(Node)))
-        survey = placement.survey
-        for fault in survey.faults:
-            self._groups_are_known &= not isinstance(fault.obj, NodeGroup)
-            yield self._about(fault.obj, Problem(fault.cause, fault.field, fault.message))
-        for view in survey.groups.values():
-            yield from (self._about(view.group, problem) for problem in group_problems(view))
-        yield from (Finding.of(problem, label) for label, problem in untainted_nodes(survey))
+        state = placement.state
+        for error in state.errors:
+            self._groups_are_known &= not isinstance(error.obj, NodeGroup)
+            yield self._about(error.obj, Problem(error.cause, error.field, error.message))
+        for group in state.groups.values():
+            yield from (self._about(group.group, problem) for problem in group_problems(group))
+        yield from (Finding.of(problem, label) for label, problem in untainted_nodes(state))
         for manifest in sound if self._groups_are_known else ():
             if manifest.kind != "DaemonSet":  # one that selects no node is waiting for such nodes
                 yield from map(manifest.finding, self._homeless(manifest, placement))

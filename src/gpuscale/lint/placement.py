@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from gpuscale.clusterstate.memory import State
-from gpuscale.clusterstate.state import GroupView
+from gpuscale.clusterstate.memory import ControllerMemory
+from gpuscale.clusterstate.state import GroupInfo
 from gpuscale.hardware.accelerators import NVIDIA_DRIVER, is_accelerator
 from gpuscale.hardware.prediction import UNKNOWABLE_LABELS
-from gpuscale.hardware.taints import is_passing
+from gpuscale.hardware.taints import is_transient_taint
 from gpuscale.lint.findings import Problem
 from gpuscale.lint.pools import asks_provider
 from gpuscale.model.admission import admit
@@ -28,7 +28,7 @@ from gpuscale.model.quantity import show_amount
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.model.wording import listed
 from gpuscale.planning.planner import Planner
-from gpuscale.scheduling.pod_classes import PodKind
+from gpuscale.scheduling.pod_classes import PodClass
 from gpuscale.scheduling.refusal import INSUFFICIENT, UNKNOWN, Refusal
 
 _ABSENT = ("device-class-missing", "claim-template-missing", "claim-missing")
@@ -46,7 +46,7 @@ class Placement:
             if device_class.name not in snapshot.all(DeviceClass):
                 snapshot.put(device_class)
         planner = Planner(snapshot)
-        self.survey = planner.survey(State(), now)
+        self.state = planner.cluster_state(ControllerMemory(), now)
         self._cluster = planner.cluster
 
     def problems(self, spec: PodSpec, namespace: str, path: str) -> Iterator[Problem]:
@@ -56,17 +56,21 @@ class Placement:
         affinity = Affinity(spec.affinity.node_affinity) if spec.affinity else None
         spec = replace(spec, affinity=affinity, topology_spread_constraints=(), volumes=())
         snapshot = self._cluster.snapshot
-        kind = self._cluster.kinds.kind_of(admit(Pod(ObjectMeta("linted", namespace), spec), snapshot), afresh=True)
-        if not self._real and not (self.survey.groups and (kind.claims or any(map(is_accelerator, kind.requests)))):
+        pod_class = self._cluster.pod_classes.class_of(
+            admit(Pod(ObjectMeta("linted", namespace), spec), snapshot), as_replacement=True
+        )
+        if not self._real and not (
+            self.state.groups and (pod_class.claims or any(map(is_accelerator, pod_class.requests)))
+        ):
             return
-        if Node in snapshot.unknown or (ResourceSlice in snapshot.unknown and kind.claims):
+        if Node in snapshot.unknown or (ResourceSlice in snapshot.unknown and pod_class.claims):
             return
-        if refusal := kind.refusal:
+        if refusal := pod_class.refusal:
             if refusal.cause != UNKNOWN and (self._real or refusal.cause not in _ABSENT):
                 yield Problem("nowhere-to-run", f"{path}.resourceClaims", f"no node could run it: {refusal}")
             return
         places: dict[str, list[str]] = {}
-        for name, refusal in self._refusals(kind):
+        for name, refusal in self._refusals(pod_class):
             if refusal is None or refusal.cause == UNKNOWN:
                 return
             places.setdefault(_reason(refusal), []).append(name)
@@ -75,29 +79,29 @@ class Placement:
         scope = "no node or NodeGroup could run it, even empty" if self._real else "no NodeGroup given could run it"
         yield Problem("nowhere-to-run", path, f"{scope}: {'; '.join(reasons) or 'there are none'}")
 
-    def _refusals(self, kind: PodKind) -> Iterator[tuple[str, Refusal | None]]:
-        for name, view in self.survey.groups.items():
-            fit = view.blueprint.fit(kind, {})
-            if not isinstance(fit, Refusal) or _may_yet_fit(view, fit):
-                yield f"group {name}", None if view.group.spec.max_size else Refusal("group-at-max", "maxSize is 0")
+    def _refusals(self, pod_class: PodClass) -> Iterator[tuple[str, Refusal | None]]:
+        for name, group in self.state.groups.items():
+            fit = group.template_node.fit(pod_class, {})
+            if not isinstance(fit, Refusal) or _may_yet_fit(group, fit):
+                yield f"group {name}", None if group.group.spec.max_size else Refusal("group-at-max", "maxSize is 0")
             else:
                 yield f"group {name}", fit
-        hosts = sorted(self.survey.nodes.values(), key=lambda facts: not facts.inventory.gpus)
-        for facts in hosts:
-            grant = self._cluster.filters.check(kind, facts.host)
-            yield facts.host.name, grant if isinstance(grant, Refusal) else None
+        nodes = sorted(self.state.nodes.values(), key=lambda node: not node.inventory.gpus)
+        for node in nodes:
+            allocation = self._cluster.filters.check(pod_class, node.info)
+            yield node.info.name, allocation if isinstance(allocation, Refusal) else None
 
 
-def _may_yet_fit(view: GroupView, refusal: Refusal) -> bool:
+def _may_yet_fit(group: GroupInfo, refusal: Refusal) -> bool:
     """Whether the refusal rests on something that the first node, or the provider, has yet to show."""
-    if refusal.cause == "untolerated-taint" or view.template.learned:
+    if refusal.cause == "untolerated-taint" or group.template.learned:
         return False
     if refusal.cause == "node-selector":
         key = refusal.subject.replace("=", " ").partition(" ")[0]
-        unknowable = key.startswith(UNKNOWABLE_LABELS) or asks_provider(view.group) or bool(view.template.problem)
-        return unknowable and key not in view.template.labels
-    described = bool(view.blueprint.inventory.gpus) or refusal.subject in view.template.allocatable
-    return bool(view.template.problem) or (asks_provider(view.group) and not described)
+        unknowable = key.startswith(UNKNOWABLE_LABELS) or asks_provider(group.group) or bool(group.template.problem)
+        return unknowable and key not in group.template.labels
+    described = bool(group.template_node.inventory.gpus) or refusal.subject in group.template.allocatable
+    return bool(group.template.problem) or (asks_provider(group.group) and not described)
 
 
 def _reason(refusal: Refusal) -> str:
@@ -114,7 +118,9 @@ def _empty(snapshot: Snapshot) -> None:
     for claim in list(snapshot.all(ResourceClaim).values()):
         snapshot.put(replace(claim, status=ClaimStatus()))
     for node in list(snapshot.all(Node).values()):
-        spec = replace(node.spec, unschedulable=False, taints=tuple(t for t in node.spec.taints if not is_passing(t)))
+        spec = replace(
+            node.spec, unschedulable=False, taints=tuple(t for t in node.spec.taints if not is_transient_taint(t))
+        )
         # A node that is down now may come back. With no Ready condition, it still teaches its group nothing.
         snapshot.put(
             replace(node, spec=spec, status=node.status if node.ready else replace(node.status, conditions=()))

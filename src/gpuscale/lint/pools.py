@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from gpuscale.clusterstate.state import GroupView, Survey
+from gpuscale.clusterstate.state import ClusterState, GroupInfo
 from gpuscale.hardware.inventory import ANY_GPU
-from gpuscale.hardware.taints import is_passing
+from gpuscale.hardware.taints import is_transient_taint
 from gpuscale.lint.findings import Manifest, Problem, entries, mapping
 from gpuscale.model.config import NodeGroup
 from gpuscale.model.gke import GKE_DRA_LABEL, GkeNodePool
@@ -26,16 +26,16 @@ def asks_provider(group: NodeGroup) -> bool:
     return group.spec.provider is not None and group.spec.provider.sandbox is None
 
 
-def group_problems(view: GroupView) -> Iterator[Problem]:
-    spec, template = view.group.spec, view.template
+def group_problems(group: GroupInfo) -> Iterator[Problem]:
+    spec, template = group.group.spec, group.template
     field, _, reason = template.problem.partition(": ")
     left_out = field.endswith(".allocatable") or not (spec.template.gpus and spec.template.gpus.model)
     if field.endswith((".resourceSlices", ".gpus.mig")) and spec.min_size:
         yield Problem("invalid-configuration", field, reason)
-    elif reason and not spec.min_size and (field.endswith("Slices") or not (left_out and asks_provider(view.group))):
+    elif reason and not spec.min_size and (field.endswith("Slices") or not (left_out and asks_provider(group.group))):
         summary = f"a new node cannot be predicted, so no pod would wake the group from zero: {reason}"
         yield Problem("cannot-scale-from-zero", field, summary, _how_to_wake(field))
-    open_question = asks_provider(view.group) and spec.template.taints is None and not template.learned
+    open_question = asks_provider(group.group) and spec.template.taints is None and not template.learned
     if ANY_GPU in template.required and not _keeps_pods_off(template.taints) and not open_question:
         fix = "Add `taints: [{key: nvidia.com/gpu, value: present, effect: NoSchedule}]`, here and on the machines."
         yield Problem("gpu-pool-not-tainted", "spec.template.taints", f"its GPU nodes have no taint, {_CROWDING}", fix)
@@ -50,17 +50,17 @@ def _how_to_wake(field: str) -> str:
 
 
 def _keeps_pods_off(taints: Iterable[Taint]) -> bool:
-    return any(taint.blocks and not is_passing(taint) for taint in taints)
+    return any(taint.blocks and not is_transient_taint(taint) for taint in taints)
 
 
-def untainted_nodes(survey: Survey) -> Iterator[tuple[str, Problem]]:
+def untainted_nodes(state: ClusterState) -> Iterator[tuple[str, Problem]]:
     """GPU nodes in no NodeGroup, by pool. Where all nodes have GPUs, a taint would leave other pods nowhere to go."""
-    if all(facts.inventory.gpus for facts in survey.nodes.values()):
+    if all(node.inventory.gpus for node in state.nodes.values()):
         return
     pools: dict[str, list[str]] = {}
-    for name, facts in survey.nodes.items():
-        labels = facts.host.labels
-        if not facts.group and ANY_GPU in facts.inventory.offered and not _keeps_pods_off(facts.host.taints):
+    for name, node in state.nodes.items():
+        labels = node.info.labels
+        if not node.group and ANY_GPU in node.inventory.offered and not _keeps_pods_off(node.info.taints):
             pools.setdefault(next((f"{key}={labels[key]}" for key in _POOL_LABELS if key in labels), ""), []).append(
                 name
             )

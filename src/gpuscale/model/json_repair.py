@@ -21,7 +21,7 @@ _NEXT_BRACKET = re.compile(rb'(?:[^"\[\]{}]++|"(?:[^"\\]++|\\.?)*+"?)*+(?:([\[{]
 _ESCAPE = re.compile(rb"\\(?:\\|ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(ud[89a-f][0-9a-f]{2}))", re.IGNORECASE)
 
 
-def decode_mended(decode: Callable[[Data], T], data: Data) -> T:
+def decode_repaired(decode: Callable[[Data], T], data: Data) -> T:
     """Mends only after a failure, so that other data costs nothing more."""
     try:
         return decode(data)

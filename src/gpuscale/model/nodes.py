@@ -25,7 +25,7 @@ class NodeSpec(Struct, frozen=True):
     provider_id: str = msgspec.field(default="", name="providerID")
 
 
-class NodeInfo(Struct, frozen=True):
+class NodeSystemInfo(Struct, frozen=True):
     architecture: str = ""
     os_image: str = ""
     kernel_version: str = ""
@@ -37,7 +37,7 @@ class NodeStatus(Struct, frozen=True):
     capacity: dict[str, Quantity] = {}
     allocatable: dict[str, Quantity] = {}
     conditions: tuple[Condition, ...] = ()
-    node_info: NodeInfo = NodeInfo()
+    node_info: NodeSystemInfo = NodeSystemInfo()
 
 
 class Node(Object, frozen=True):

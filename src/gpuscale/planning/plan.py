@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from gpuscale.clusterstate.availability import Obstacle
-from gpuscale.clusterstate.memory import Promise
+from gpuscale.clusterstate.memory import Nomination
 from gpuscale.model.meta import Entry
 
 
@@ -64,9 +64,9 @@ class Decision(NamedTuple):
     """A plan, with what a controller needs to carry it out."""
 
     plan: Plan
-    promises: list[Promise]
+    nominations: list[Nomination]
     """For nodes already on their way."""
-    purchases: list[Promise]
+    new_nodes: list[Nomination]
     """For the nodes that the plan adds."""
     broken_gangs: set[str]
     occupied: set[str]

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from gpuscale.clusterstate.memory import State
+from gpuscale.clusterstate.memory import ControllerMemory
 from gpuscale.clusterstate.nodes import Phase
-from gpuscale.clusterstate.state import Survey, Surveyor
+from gpuscale.clusterstate.state import ClusterState, ClusterStateBuilder
 from gpuscale.model.config import StatusRecord
 from gpuscale.model.kinds import CONFIGURATION
 from gpuscale.model.snapshot import Snapshot
@@ -23,46 +23,52 @@ class Planner:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         self.cluster = Cluster(snapshot)
-        self._surveyor = Surveyor(self.cluster)
+        self._builder = ClusterStateBuilder(self.cluster)
 
-    def survey(self, state: State, now: float) -> Survey:
+    def cluster_state(self, memory: ControllerMemory, now: float) -> ClusterState:
         self.cluster.sync()
-        return self._surveyor.survey(state, now)
+        return self._builder.build(memory, now)
 
-    def decide(self, survey: Survey, state: State, now: float, *, with_bound: bool = True) -> Decision:
-        notes = [f"{fault}; it is ignored" for fault in survey.faults]
+    def decide(self, state: ClusterState, memory: ControllerMemory, now: float, *, with_bound: bool = True) -> Decision:
+        notes = [f"{error}; it is ignored" for error in state.errors]
         notes += [
             f"{struct.__name__}/{key}: {why}; "
             + ("it is ignored" if struct in _IGNORED else "the nodes that it may concern are kept")
             for (struct, key), why in self.snapshot.invalid.items()
         ]
-        if reason := survey.policy_problem:
-            kept = [Kept(name, facts.group, "unknown", reason) for name, facts in survey.nodes.items() if facts.group]
+        if reason := state.policy_problem:
+            kept = [Kept(name, node.group, "unknown", reason) for name, node in state.nodes.items() if node.group]
             notes.append(f"{reason}, so nothing is added or removed")
             return Decision(Plan(kept=kept, notes=notes), [], [], set(), set(), {})
 
         cluster = self.cluster
-        limits = Limits(survey, cluster, state)
-        down = ScaleDownPlanner(cluster, survey, limits, state, now)
+        limits = Limits(state, cluster, memory)
+        down = ScaleDownPlanner(cluster, state, limits, memory, now)
         with cluster.trial():
-            up = ScaleUpPlanner(cluster, survey, limits, state, now)
-            up.cart.wants_bound = with_bound
+            up = ScaleUpPlanner(cluster, state, limits, memory, now)
+            up.new_nodes.wants_bound = with_bound
             up.run()
-            awaited, mark, for_pods = up.seats(), cluster.mark(), len(up.cart.purchases)
+            awaited, mark, for_pods = up.placements(), cluster.mark(), len(up.new_nodes.planned)
             headroom = up.add_headroom()
-            seats, purchases, bounds = up.seats(), list(up.cart.purchases), list(up.server.expanders.bounds)
-            plan = Plan(up.scale_ups(seats), up.waiting, notes=notes + up.notes)
-            promises = up.open_promises(awaited)
-            bought = [up.promise(host, each.offer.name, awaited) for each in purchases for host in each.hosts]
+            placements, planned, bounds = up.placements(), list(up.new_nodes.planned), list(up.placer.expanders.bounds)
+            plan = Plan(up.scale_ups(placements), up.waiting, notes=notes + up.notes)
+            nominations = up.open_nominations(awaited)
+            bought = [
+                up.nomination(node_info, each.option.name, awaited) for each in planned for node_info in each.nodes
+            ]
             # Headroom is not tied to where it was seated: keep its nodes, and let scale-down seat it afresh.
             cluster.roll_back(mark)
-            for purchase in purchases[for_pods:]:
-                up.cart.buy(purchase.offer)
-            down.run(awaited, headroom, [*up.arriving, *(host for each in up.cart.purchases for host in each.hosts)])
+            for planned_node in planned[for_pods:]:
+                up.new_nodes.add(planned_node.option)
+            down.run(
+                awaited,
+                headroom,
+                [*up.upcoming, *(node_info for each in up.new_nodes.planned for node_info in each.nodes)],
+            )
 
-        leaving = [facts for facts in survey.nodes.values() if facts.phase is Phase.LEAVING]
+        leaving = [node for node in state.nodes.values() if node.phase is Phase.LEAVING]
         plan.kept = down.kept + [
-            Kept(f.host.name, f.group, "being-removed", "its machine is being deleted") for f in leaving
+            Kept(n.info.name, n.group, "being-removed", "its machine is being deleted") for n in leaving
         ]
         plan.kept.sort(key=lambda kept: kept.node)
         plan.waiting.sort(key=lambda waiting: waiting.pod)
@@ -71,12 +77,19 @@ class Planner:
         plan.removed_price_per_hour = _total(each.price_per_hour for each in plan.scale_down)
         if len(bounds) == 1 and abs(bounds[0][0] - (plan.added_price_per_hour or 0)) < 1e-4:
             plan.lower_bound = round(min(bounds[0]), 6)
-        return Decision(plan, promises, bought, up.broken_gangs, {host.name for host in seats}, up.schedulable(awaited))
+        return Decision(
+            plan,
+            nominations,
+            bought,
+            up.broken_gangs,
+            {node_info.name for node_info in placements},
+            up.schedulable(awaited),
+        )
 
 
-def plan(snapshot: Snapshot, now: float, state: State | None = None) -> Plan:
-    planner, state = Planner(snapshot), state or State()
-    return planner.decide(planner.survey(state, now), state, now).plan
+def plan(snapshot: Snapshot, now: float, memory: ControllerMemory | None = None) -> Plan:
+    planner, memory = Planner(snapshot), memory or ControllerMemory()
+    return planner.decide(planner.cluster_state(memory, now), memory, now).plan
 
 
 def _total(prices: Iterable[float | None]) -> float | None:

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from gpuscale.clusterstate.state import Survey
+from gpuscale.clusterstate.state import ClusterState
 from gpuscale.hardware.gpu_sets import GpuSet
-from gpuscale.model.nodes import Node, NodeInfo
+from gpuscale.model.nodes import Node, NodeSystemInfo
 from gpuscale.model.quantity import NANO
 from gpuscale.model.wording import nearest
 from gpuscale.preflight.results import CheckError
@@ -50,21 +50,23 @@ def require_property(name: str, resource_name: str) -> None:
         raise CheckError(f"{name} needs filters.resourceName")
 
 
-def real_nodes(survey: Survey) -> list[Candidate]:
+def real_nodes(state: ClusterState) -> list[Candidate]:
     """GPUs that are offered both by a plugin and through DRA have a second set, with none of its own."""
-    return [Candidate(f.host.node, tuple(g for g in f.inventory.gpus if g.physical)) for f in survey.nodes.values()]
+    return [
+        Candidate(each.info.node, tuple(g for g in each.inventory.gpus if g.physical)) for each in state.nodes.values()
+    ]
 
 
-def future_nodes(survey: Survey, notes: list[str]) -> Iterator[Candidate]:
-    if not survey.groups:
+def future_nodes(state: ClusterState, notes: list[str]) -> Iterator[Candidate]:
+    if not state.groups:
         notes.append("includeNodeGroups is set, and no NodeGroup is known; give them with -f")
-    notes += (f"{fault}; it is not counted" for fault in survey.faults)
-    for name, view in survey.groups.items():
-        room = view.group.spec.max_size - len(view.nodes)
-        if room > 0 and (obstacle := "it is paused" if view.group.spec.paused else view.template.problem):
+    notes += (f"{fault}; it is not counted" for fault in state.errors)
+    for name, group in state.groups.items():
+        room = group.group.spec.max_size - len(group.nodes)
+        if room > 0 and (obstacle := "it is paused" if group.group.spec.paused else group.template.problem):
             notes.append(f"NodeGroup {name} is not counted: {obstacle}")
         elif room > 0:
-            node = view.template.node(f"{name} (new)")
-            status = replace(node.status, node_info=NodeInfo(node.metadata.labels.get("kubernetes.io/arch", "")))
-            gpus = tuple(each for each in view.blueprint.inventory.gpus if each.physical)
+            node = group.template.node(f"{name} (new)")
+            status = replace(node.status, node_info=NodeSystemInfo(node.metadata.labels.get("kubernetes.io/arch", "")))
+            gpus = tuple(each for each in group.template_node.inventory.gpus if each.physical)
             yield Candidate(replace(node, status=status), gpus, room)

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
-from gpuscale.clusterstate.memory import State
-from gpuscale.clusterstate.state import Survey
+from gpuscale.clusterstate.memory import ControllerMemory
+from gpuscale.clusterstate.state import ClusterState
 from gpuscale.model.dra import ResourceClaim, ResourceSlice
 from gpuscale.model.nodes import Node
 from gpuscale.model.pods import Pod
@@ -45,8 +45,8 @@ class Checker:
         self._now = now
 
     @cached_property
-    def _survey(self) -> Survey:
-        return Planner(self._snapshot).survey(State(), self._now)
+    def _state(self) -> ClusterState:
+        return Planner(self._snapshot).cluster_state(ControllerMemory(), self._now)
 
     def run(self, analyzer: Analyzer) -> Result:
         if reason := reason_to_skip(analyzer):
@@ -92,8 +92,8 @@ class Checker:
         if not nodes and self._snapshot.from_dump:
             notes.append("the dump holds no nodes")
         if analyzer.switch(_OPT_IN):
-            return [*real_nodes(self._survey), *future_nodes(self._survey, notes)]
-        return real_nodes(self._survey) if analyzer.mentions_gpus else [Candidate(node) for node in nodes.values()]
+            return [*real_nodes(self._state), *future_nodes(self._state, notes)]
+        return real_nodes(self._state) if analyzer.mentions_gpus else [Candidate(node) for node in nodes.values()]
 
     def _new(self, nodes: Sequence[Candidate]) -> Iterator[tuple[str, Candidate]]:
         real = self._snapshot.all(Node)

@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from gpuscale.clusterstate.memory import State
-from gpuscale.clusterstate.nodes import NodeFacts
+from gpuscale.clusterstate.memory import ControllerMemory
+from gpuscale.clusterstate.nodes import NodeState
 from gpuscale.hardware.gpu_sets import GpuSet
-from gpuscale.hardware.taints import is_passing
+from gpuscale.hardware.taints import is_transient_taint
 from gpuscale.model.admission import admit
 from gpuscale.model.codec import Json, convert, decode
 from gpuscale.model.dra import DeviceClass, ResourceClaimTemplate
@@ -64,17 +64,17 @@ class AttemptPlanner:
         self._wishes = wishes
         self._dra_version = dra_version
         self._planner = Planner(snapshot)
-        self.survey = self._planner.survey(State(), now)
-        self._with_gpus = [facts for facts in self.survey.nodes.values() if facts.inventory.gpus]
+        self.state = self._planner.cluster_state(ControllerMemory(), now)
+        self._with_gpus = [node for node in self.state.nodes.values() if node.inventory.gpus]
 
     def attempts(self) -> Iterator[Attempt]:
         if self._wishes.every_node and self._with_gpus:
-            for i, facts in enumerate(self._with_gpus):
-                gpus = max(facts.inventory.gpus, key=lambda each: each.allocatable - each.used)
+            for i, node in enumerate(self._with_gpus):
+                gpus = max(node.inventory.gpus, key=lambda each: each.allocatable - each.used)
                 # nvidia-smi sees only what its pod was given. A sharing plugin may refuse more than one replica.
                 count = 1 if gpus.sharing else max(gpus.free, 1)
-                request = self._wishes.request or self._request_for(gpus, facts.host.free)._replace(amount=count)
-                yield self._attempt(f"{self.run_id}-{i}", request, facts)
+                request = self._wishes.request or self._request_for(gpus, node.info.free)._replace(amount=count)
+                yield self._attempt(f"{self.run_id}-{i}", request, node)
         else:
             yield self._attempt(self.run_id, self._wishes.request or self._most_offered(), None)
 
@@ -87,38 +87,40 @@ class AttemptPlanner:
         return Request("amd.com/gpu") if gpus.vendor == "amd" else _USUAL
 
     def _most_offered(self) -> Request:
-        real = [(gpus, facts.host.free) for facts in self._with_gpus for gpus in facts.inventory.gpus]
+        real = [(gpus, node.info.free) for node in self._with_gpus for gpus in node.inventory.gpus]
         with_room = [(gpus, free) for gpus, free in real if gpus.allocatable > gpus.used]
-        blueprints = [view.blueprint for view in self.survey.groups.values()]
+        blueprints = [group.template_node for group in self.state.groups.values()]
         planned = [(gpus, each.allocatable) for each in blueprints for gpus in each.inventory.gpus]
         offers = Counter(self._request_for(gpus, free) for gpus, free in with_room or real or planned)
         return offers.most_common(1)[0][0] if offers else _USUAL
 
-    def _taints(self, target: NodeFacts | None) -> list[Taint]:
+    def _taints(self, target: NodeState | None) -> list[Taint]:
         """Those that mark a GPU node. One that tells of its state should keep a probe off too."""
         taints = [Taint("nvidia.com/gpu")]
-        taints += (taint for facts in ([target] if target else self._with_gpus) for taint in facts.host.taints)
+        taints += (taint for node in ([target] if target else self._with_gpus) for taint in node.info.taints)
         if self._wishes.allow_scale_up:
-            taints += (t for v in self.survey.groups.values() if v.blueprint.inventory.gpus for t in v.template.taints)
-        return [taint for taint in taints if not is_passing(taint)]
+            taints += (
+                t for v in self.state.groups.values() if v.template_node.inventory.gpus for t in v.template.taints
+            )
+        return [taint for taint in taints if not is_transient_taint(taint)]
 
-    def _attempt(self, suffix: str, request: Request, target: NodeFacts | None) -> Attempt:
+    def _attempt(self, suffix: str, request: Request, target: NodeState | None) -> Attempt:
         wishes, name = self._wishes, f"gpuscale-probe-{suffix}"
         meta = {"name": name, "namespace": wishes.namespace, "labels": {RUN_LABEL: self.run_id}}
         needs_runtime = request.resource and request.is_nvidia and "nvidia" in self._snapshot.all(RuntimeClass)
         runtime = "nvidia" if needs_runtime else ""
         spec = wishes.pod_spec or probe_pods.own_spec(name, request, wishes.image, self._taints(target), runtime)
         attempt = Attempt(
-            f"GPU probe on {target.host.name}" if target else "GPU probe",
+            f"GPU probe on {target.info.name}" if target else "GPU probe",
             probe_pods.pod(meta, spec, wishes.seconds, allow_scale_up=wishes.allow_scale_up),
             None if wishes.pod_spec else request,
-            target=target.host.name if target else "",
+            target=target.info.name if target else "",
         )
         if request.device_class and not wishes.pod_spec:
             attempt.template = probe_pods.claim_template(meta, request, self._dra_version)
             self._snapshot.put(decode(KIND_OF[ResourceClaimTemplate], self._dra_version, attempt.template))
         if target or not wishes.allow_scale_up:
-            node = self._node_with_room(attempt.manifest, [target] if target else list(self.survey.nodes.values()))
+            node = self._node_with_room(attempt.manifest, [target] if target else list(self.state.nodes.values()))
             if node or target:
                 attempt.manifest = probe_pods.pinned(attempt.manifest, node or attempt.target)
             attempt.hopeless = None if node else self._modelled(attempt.manifest)
@@ -127,14 +129,14 @@ class AttemptPlanner:
     def _modelled(self, manifest: Json) -> Pod:
         return admit(convert({**manifest, "status": {"phase": "Pending"}}, Pod), self._snapshot)
 
-    def _node_with_room(self, manifest: Json, nodes: list[NodeFacts]) -> str:
+    def _node_with_room(self, manifest: Json, nodes: list[NodeState]) -> str:
         """Or else one of which the model cannot tell."""
         cluster = self._planner.cluster
-        kind, doubtful = cluster.kinds.kind_of(self._modelled(manifest)), ""
-        for facts in sorted(nodes, key=lambda each: not each.inventory.gpus):
-            answer = cluster.filters.check(kind, facts.host)
+        pod_class, doubtful = cluster.pod_classes.class_of(self._modelled(manifest)), ""
+        for node in sorted(nodes, key=lambda each: not each.inventory.gpus):
+            answer = cluster.filters.check(pod_class, node.info)
             if not isinstance(answer, Refusal):
-                return facts.host.name
+                return node.info.name
             if answer.cause == UNKNOWN:
-                doubtful = doubtful or facts.host.name
+                doubtful = doubtful or node.info.name
         return doubtful

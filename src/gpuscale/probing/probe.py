@@ -6,8 +6,8 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 
-from gpuscale.clusterstate.memory import State
-from gpuscale.diagnosis.explainer import Diagnostician
+from gpuscale.clusterstate.memory import ControllerMemory
+from gpuscale.diagnosis.explainer import Explainer
 from gpuscale.kube.client import ApiError, Client, path_of
 from gpuscale.kube.discovery import Discovery
 from gpuscale.model.codec import Json, convert
@@ -97,20 +97,20 @@ class Probe:
         snapshot, now = self._read(), time.time()
         for each in pods.values():
             snapshot.put(each)  # as last seen, so that the stage and the diagnosis agree
-        nodes, results = Planner(snapshot).survey(State(), now).nodes, {}
-        diagnostician = None
+        nodes, results = Planner(snapshot).cluster_state(ControllerMemory(), now).nodes, {}
+        explainer = None
         for attempt in attempts:
             if (pod := pods.get(attempt.name)) is None:
                 results[attempt.name] = Result("fail", attempt.title, "something deleted the pod before it had run")
                 continue
-            facts, ending = nodes.get(pod.spec.node_name or attempt.target), verdicts.ending_of(pod)
+            node, ending = nodes.get(pod.spec.node_name or attempt.target), verdicts.ending_of(pod)
             if verdicts.has_passed(pod, attempt) or (ending and ending.reason in ("", "Error", "OOMKilled")):
-                results[attempt.name] = verdicts.judge_run(pod, attempt, facts)
+                results[attempt.name] = verdicts.judge_run(pod, attempt, node)
             else:
-                diagnostician = diagnostician or Diagnostician(snapshot, now)
+                explainer = explainer or Explainer(snapshot, now)
                 late = "" if verdicts.is_settled(pod, attempt) else f" in {show_duration(self._wishes.seconds)}"
-                about = verdicts.about_node(facts, pod.spec.runtime_class_name)
-                results[attempt.name] = _stalled(attempt, pod, verdicts.progress_of(pod) + late, diagnostician, about)
+                about = verdicts.about_node(node, pod.spec.runtime_class_name)
+                results[attempt.name] = _stalled(attempt, pod, verdicts.progress_of(pod) + late, explainer, about)
         return results
 
     def _clean_up(self) -> None:
@@ -132,11 +132,11 @@ def _forgone(attempts: Sequence[Attempt], snapshot: Snapshot, planner: AttemptPl
     hopeless = [(attempt, attempt.hopeless) for attempt in attempts if attempt.hopeless]
     for _, pod in hopeless:
         snapshot.put(pod)
-    diagnostician = Diagnostician(snapshot, time.time()) if hopeless else None
+    explainer = Explainer(snapshot, time.time()) if hopeless else None
     for attempt, pod in hopeless:
-        assert diagnostician
-        about = verdicts.about_node(planner.survey.nodes.get(attempt.target), pod.spec.runtime_class_name)
-        result = _stalled(attempt, pod, "no pod was created, since it would get no node", diagnostician, about)
+        assert explainer
+        about = verdicts.about_node(planner.state.nodes.get(attempt.target), pod.spec.runtime_class_name)
+        result = _stalled(attempt, pod, "no pod was created, since it would get no node", explainer, about)
         if attempt.target and result.cause in ("gpus-exhausted", "cordoned"):
             result = result._replace(verdict="warn")  # a busy node is not a broken one
         elif not attempt.target and result.cause in ("group-at-zero", "gpus-exhausted", "node-starting"):
@@ -145,8 +145,8 @@ def _forgone(attempts: Sequence[Attempt], snapshot: Snapshot, planner: AttemptPl
     return results
 
 
-def _stalled(attempt: Attempt, pod: Pod, stage: str, diagnostician: Diagnostician, about: Sequence[str]) -> Result:
-    answer = diagnostician.explain_pod(pod)
+def _stalled(attempt: Attempt, pod: Pod, stage: str, explainer: Explainer, about: Sequence[str]) -> Result:
+    answer = explainer.explain_pod(pod)
     evidence = (*answer.evidence, *about, *([f"Fix: {answer.fix}"] if answer.fix else []))
     return Result("fail", attempt.title, f"{stage}. {answer.summary}", cause=answer.cause, evidence=evidence)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from gpuscale.clusterstate.nodes import NodeFacts
+from gpuscale.clusterstate.nodes import NodeState
 from gpuscale.hardware.catalog import find_model
 from gpuscale.hardware.gpu_sets import GpuSet
 from gpuscale.model.pods import Pod, StateDetail
@@ -46,12 +46,12 @@ def progress_of(pod: Pod) -> str:
     return f"the pod was placed on {node} and did not start"
 
 
-def about_node(facts: NodeFacts | None, runtime_class: str) -> tuple[str, ...]:
-    if facts is None:
+def about_node(node: NodeState | None, runtime_class: str) -> tuple[str, ...]:
+    if node is None:
         return ()
-    runtime = facts.host.node.status.node_info.container_runtime_version or "not reported"
+    runtime = node.info.node.status.node_info.container_runtime_version or "not reported"
     return *map(
-        _advertised, facts.inventory.gpus
+        _advertised, node.inventory.gpus
     ), f"container runtime {runtime}; RuntimeClass {runtime_class or 'none'}"
 
 
@@ -68,13 +68,13 @@ def _advertised(gpus: GpuSet) -> str:
     return f"the node advertises {gpus.allocatable} {listed(gpus.names)}: {hardware}"
 
 
-def judge_run(pod: Pod, attempt: Attempt, facts: NodeFacts | None) -> Result:
+def judge_run(pod: Pod, attempt: Attempt, node_state: NodeState | None) -> Result:
     """For a pod whose containers ran."""
     ending, node, request = ending_of(pod) or StateDetail(), pod.spec.node_name, attempt.request
     seen = nvidia_smi.parse(ending.message)
     said = nvidia_smi.complaint(ending.message)
     evidence = [f"nvidia-smi sees {nvidia_smi.describe(seen)}"] if seen else []
-    evidence += about_node(facts, pod.spec.runtime_class_name)
+    evidence += about_node(node_state, pod.spec.runtime_class_name)
     ran = f"a pod with {request} ran on {node}" if request else f"the pod ran on {node}"
     result = Result("pass", attempt.title, ran, evidence=tuple(evidence))
     if not has_passed(pod, attempt):
@@ -87,7 +87,7 @@ def judge_run(pod: Pod, attempt: Attempt, facts: NodeFacts | None) -> Result:
         return result
     if not ending.message.strip():
         return result._replace(notes=("the pod reported nothing, so what it saw is unknown",))
-    sets = facts.inventory.gpus if facts else ()
+    sets = node_state.inventory.gpus if node_state else ()
     if not seen and not request.is_nvidia:
         return result._replace(evidence=(f"the pod sees {said}", *evidence))
     if len(seen) < (1 if any(each.sharing for each in sets) else request.amount):

@@ -10,17 +10,17 @@ from gpuscale.model.nodes import Node
 from gpuscale.model.pods import Pod
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.model.storage import CSINode
-from gpuscale.scheduling.dra.allocator import Grant
+from gpuscale.scheduling.dra.allocator import DeviceAllocation
 from gpuscale.scheduling.dra.pools import Pool
 from gpuscale.scheduling.dra.registry import DeviceRegistry
 from gpuscale.scheduling.filters import Filters
-from gpuscale.scheduling.node_info import Host
-from gpuscale.scheduling.pod_classes import KindRegistry, PodKind, claims_of
+from gpuscale.scheduling.node_info import NodeInfo
+from gpuscale.scheduling.pod_classes import PodClass, PodClassRegistry, claims_of
 from gpuscale.scheduling.refusal import Refusal
-from gpuscale.scheduling.requests import footprint_of
-from gpuscale.scheduling.topology.counts import Census
+from gpuscale.scheduling.requests import pod_requests_of
+from gpuscale.scheduling.topology.counts import TopologyCounts
 
-_MOST_KINDS = 50_000  # past this, a long-running process starts its caches over
+_MOST_CLASSES = 50_000  # past this, a long-running process starts its caches over
 
 
 class Cluster:
@@ -29,22 +29,22 @@ class Cluster:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         self._undo: list[Callable[[], object]] = []
-        self.regained: list[Host] = []
+        self.regained: list[NodeInfo] = []
         """Hosts that have got room back during the trial, for searches that remember where there was none."""
         snapshot.take_changes()
         self._rebuild()
 
     def _rebuild(self) -> None:
-        self.hosts: dict[str, Host] = {}
+        self.nodes: dict[str, NodeInfo] = {}
         self.devices = DeviceRegistry(self.snapshot)
-        self.census = Census(self.snapshot, self.hosts)
-        self.kinds = KindRegistry(self.snapshot, self.census)
-        self.filters = Filters(self.snapshot, self.census)
+        self.topology = TopologyCounts(self.snapshot, self.nodes)
+        self.pod_classes = PodClassRegistry(self.snapshot, self.topology)
+        self.filters = Filters(self.snapshot, self.topology)
         self._unknown = dict(self.snapshot.unknown)
         self._refresh(self.snapshot.all(Node))
         for pod in self.snapshot.pods_on("").values():
             if pod.spec.affinity:
-                self.census.expect(pod)
+                self.topology.expect(pod)
 
     def sync(self) -> None:
         """Catch up with the snapshot, at a cost in step with what changed."""
@@ -53,11 +53,11 @@ class Cluster:
         if (
             any(type(old or new) in (DeviceClass, DeviceTaintRule) for old, new in changes)
             or self._unknown != self.snapshot.unknown
-            or len(self.kinds) + self.census.repeller_count > _MOST_KINDS
+            or len(self.pod_classes) + self.topology.anti_affinity_term_count > _MOST_CLASSES
         ):
             self._rebuild()
             return
-        self.census.forget_tallies()
+        self.topology.forget_counts()
         touched: set[str] = set()
         for old, new in changes:
             for obj in (old, new):
@@ -66,29 +66,29 @@ class Cluster:
                 elif isinstance(obj, Node | CSINode):
                     touched.add(obj.name)
             if isinstance(new, Pod):
-                self.census.expect(new)
+                self.topology.expect(new)
             elif isinstance(old, ResourceSlice | None) and isinstance(new, ResourceSlice | None):
                 self.devices.note_slice(old, new)
             elif isinstance(old, ResourceClaim | None) and isinstance(new, ResourceClaim | None):
                 self.devices.note_claim(old, new)
         reached = self.devices.settle()
-        self._refresh(sorted(touched | (set(self.hosts) if reached is None else reached)))
+        self._refresh(sorted(touched | (set(self.nodes) if reached is None else reached)))
 
     def _refresh(self, names: Iterable[str]) -> None:
         for name in names:
-            if name in self.hosts:
-                self._leave(self.hosts[name])
+            if name in self.nodes:
+                self._leave(self.nodes[name])
             if node := self.snapshot.get(Node, name):
                 views = self.devices.views_from(name, node.metadata.labels)
-                self._enter(Host(node, self.snapshot.pods_on(name).values(), views))
+                self._enter(NodeInfo(node, self.snapshot.pods_on(name).values(), views))
 
-    def _enter(self, host: Host) -> None:
-        self.hosts[host.name] = host
-        self.census.note_host(host, 1)
+    def _enter(self, node: NodeInfo) -> None:
+        self.nodes[node.name] = node
+        self.topology.note_node(node, 1)
 
-    def _leave(self, host: Host) -> None:
-        del self.hosts[host.name]
-        self.census.note_host(host, -1)
+    def _leave(self, node: NodeInfo) -> None:
+        del self.nodes[node.name]
+        self.topology.note_node(node, -1)
 
     @contextmanager
     def trial(self) -> Iterator[None]:
@@ -109,68 +109,70 @@ class Cluster:
         """Lets a planner's own bookkeeping be undone with the placements it describes."""
         self._undo.append(undo)
 
-    def add_host(self, node: Node, pools: Iterable[Pool] = (), pods: Iterable[Pod] = ()) -> Host:
-        host = Host(node, pods, self.devices.views_from(node.name, node.metadata.labels, pools))
-        self._enter(host)
-        self._undo.append(partial(self._leave, host))
-        return host
+    def add_node(self, node: Node, pools: Iterable[Pool] = (), pods: Iterable[Pod] = ()) -> NodeInfo:
+        node_info = NodeInfo(node, pods, self.devices.views_from(node.name, node.metadata.labels, pools))
+        self._enter(node_info)
+        self._undo.append(partial(self._leave, node_info))
+        return node_info
 
-    def remove_host(self, host: Host) -> None:
-        self._leave(host)
-        self._undo += partial(self._enter, host), partial(self.regained.append, host)
+    def remove_node(self, node: NodeInfo) -> None:
+        self._leave(node)
+        self._undo += partial(self._enter, node), partial(self.regained.append, node)
 
-    def place(self, kind: PodKind, pods: Sequence[Pod], host: Host, start: int, stop: int) -> int:
+    def place(self, pod_class: PodClass, pods: Sequence[Pod], node: NodeInfo, start: int, stop: int) -> int:
         """Put as many of `pods[start:stop]` on the host as fit. Returns how many."""
         stop = min(stop, len(pods))
-        if self.filters.only_counts(kind):
-            count = min(self.filters.room(kind, host), stop - start)
+        if self.filters.only_counts(pod_class):
+            count = min(self.filters.room(pod_class, node), stop - start)
             if count:
-                self.occupy(kind, pods[start : start + count], host)
+                self.occupy(pod_class, pods[start : start + count], node)
             return count
         for at in range(start, stop):
-            grant = self.filters.check(kind, host)
-            if isinstance(grant, Refusal):
+            allocation = self.filters.check(pod_class, node)
+            if isinstance(allocation, Refusal):
                 return at - start
-            self.occupy(kind, pods[at : at + 1], host, grant)
+            self.occupy(pod_class, pods[at : at + 1], node, allocation)
         return stop - start
 
-    def occupy(self, kind: PodKind, pods: Sequence[Pod], host: Host, grant: Grant | None = None) -> None:
+    def occupy(
+        self, pod_class: PodClass, pods: Sequence[Pod], node: NodeInfo, allocation: DeviceAllocation | None = None
+    ) -> None:
         """Put pods on a host without asking whether they fit."""
-        self._remember(host)
-        free = host.free = dict(host.free)
-        for name, amount in kind.requests.items():
+        self._remember(node)
+        free = node.free = dict(node.free)
+        for name, amount in pod_class.requests.items():
             free[name] = free.get(name, 0) - amount * len(pods)
-        host.pods = [*host.pods, *pods]
-        host.ports += kind.footprint.ports * len(pods)
-        if kind.attachments and host.attachments_left:
-            asked = dict(kind.attachments)
-            host.attachments_left = {d: n - asked.get(d, 0) * len(pods) for d, n in host.attachments_left.items()}
-        self.census.note_pods(pods, host, 1)
-        self._undo.append(partial(self.census.note_pods, pods, host, -1))
-        if grant and grant.picks:
-            self._take(kind, host, grant)
+        node.pods = [*node.pods, *pods]
+        node.ports += pod_class.pod_requests.ports * len(pods)
+        if pod_class.attachments and node.attachments_left:
+            asked = dict(pod_class.attachments)
+            node.attachments_left = {d: n - asked.get(d, 0) * len(pods) for d, n in node.attachments_left.items()}
+        self.topology.note_pods(pods, node, 1)
+        self._undo.append(partial(self.topology.note_pods, pods, node, -1))
+        if allocation and allocation.picks:
+            self._take(pod_class, node, allocation)
 
-    def _take(self, kind: PodKind, host: Host, grant: Grant) -> None:
-        for view, ledger in zip(host.views, grant.ledgers, strict=True):
-            self._undo.append(partial(setattr, view.pool, "ledger", view.pool.ledger))
-            view.pool.ledger = ledger
-        for place, use in enumerate(self.filters.unallocated(kind)):
+    def _take(self, pod_class: PodClass, node: NodeInfo, allocation: DeviceAllocation) -> None:
+        for view, usage in zip(node.views, allocation.usages, strict=True):
+            self._undo.append(partial(setattr, view.pool, "usage", view.pool.usage))
+            view.pool.usage = usage
+        for index, use in enumerate(self.filters.unallocated(pod_class)):
             if use.shared_as:
-                self._set_reach(use.shared_as, claim_reach(grant, place, host))
+                self._set_reach(use.shared_as, claim_reach(allocation, index, node))
 
-    def vacate(self, pods: Sequence[Pod], host: Host) -> None:
+    def vacate(self, pods: Sequence[Pod], node: NodeInfo) -> None:
         """Take pods off a host, and free the claims that no other pod uses."""
-        self._remember(host)
-        self.regained.append(host)
+        self._remember(node)
+        self.regained.append(node)
         leaving = set(map(id, pods))
-        host.pods = [pod for pod in host.pods if id(pod) not in leaving]
-        free = host.free = dict(host.free)
+        node.pods = [pod for pod in node.pods if id(pod) not in leaving]
+        free = node.free = dict(node.free)
         for pod in pods:
-            for name, amount in footprint_of(pod).requests.items():
+            for name, amount in pod_requests_of(pod).requests.items():
                 free[name] += amount
-        host.ports = tuple(port for pod in host.pods for port in footprint_of(pod).ports) if host.ports else ()
-        self.census.note_pods(pods, host, -1)
-        self._undo.append(partial(self.census.note_pods, pods, host, 1))
+        node.ports = tuple(port for pod in node.pods for port in pod_requests_of(pod).ports) if node.ports else ()
+        self.topology.note_pods(pods, node, -1)
+        self._undo.append(partial(self.topology.note_pods, pods, node, 1))
         self.release_claims(pods)
 
     def release_claims(self, pods: Sequence[Pod]) -> None:
@@ -184,8 +186,8 @@ class Cluster:
         self._set_reach(claim.key, None)
         for result in claim.results:
             if pool := self.devices.pools.get((result.driver, result.pool)):
-                self._undo.append(partial(setattr, pool, "ledger", pool.ledger))
-                pool.book([result], -1)
+                self._undo.append(partial(setattr, pool, "usage", pool.usage))
+                pool.record([result], -1)
 
     def _set_reach(self, key: str, reach: tuple[NodeSelector, ...] | None) -> None:
         reaches = self.filters.trial_reach
@@ -194,22 +196,22 @@ class Cluster:
         )
         reaches[key] = reach
 
-    def _remember(self, host: Host) -> None:
-        state = host.free, host.pods, host.ports, host.attachments_left
+    def _remember(self, node: NodeInfo) -> None:
+        state = node.free, node.pods, node.ports, node.attachments_left
 
         def restore() -> None:
-            host.free, host.pods, host.ports, host.attachments_left = state
-            self.regained.append(host)
+            node.free, node.pods, node.ports, node.attachments_left = state
+            self.regained.append(node)
 
         self._undo.append(restore)
 
 
-def claim_reach(grant: Grant, claim: int, host: Host) -> tuple[NodeSelector, ...]:
+def claim_reach(allocation: DeviceAllocation, claim: int, node: NodeInfo) -> tuple[NodeSelector, ...]:
     """What a node must match to use one of the claims of a grant."""
     selectors = []
-    for pick in grant.picks:
+    for pick in allocation.picks:
         if pick.claim == claim:
-            pool = host.views[pick.view].pool
-            pinned = pool.layout.devices[pick.place].binds_to_node
-            selectors.append(node_named(host.name) if pinned else pool.reach_of(pick.place))
+            pool = node.views[pick.view].pool
+            pinned = pool.layout.devices[pick.device].binds_to_node
+            selectors.append(node_named(node.name) if pinned else pool.node_selector_of(pick.device))
     return tuple(dict.fromkeys(selector for selector in selectors if selector))

@@ -9,18 +9,17 @@ from gpuscale.model.nodes import Node
 from gpuscale.model.pods import Pod
 from gpuscale.model.quantity import scheduler_units
 from gpuscale.scheduling.dra.pools import View
-from gpuscale.scheduling.requests import HostPort, footprint_of
+from gpuscale.scheduling.requests import HostPort, pod_requests_of
 
 _NOT_READY = {"False": "node.kubernetes.io/not-ready", "Unknown": "node.kubernetes.io/unreachable"}
 
 
-class Host:
+class NodeInfo:
     """A real or a planned node. A change to the real one makes a new Host, so identity can key a cache."""
 
     __slots__ = (
         "allocatable",
         "attachments_left",
-        "barrier",
         "free",
         "labels",
         "name",
@@ -28,6 +27,7 @@ class Host:
         "pods",
         "ports",
         "taints",
+        "taints_key",
         "views",
     )
 
@@ -37,7 +37,7 @@ class Host:
         self.labels = node.metadata.labels
         self.views = views
         self.taints = _taints(node)
-        self.barrier = fingerprint((self.taints, node.spec.unschedulable))
+        self.taints_key = fingerprint((self.taints, node.spec.unschedulable))
         """Equal for nodes that need the same tolerations."""
         self.allocatable = {name: scheduler_units(name, amount.nano) for name, amount in node.allocatable.items()}
         self.free = free = dict(self.allocatable)
@@ -45,9 +45,9 @@ class Host:
         self.ports: tuple[HostPort, ...] = ()
         self.attachments_left: dict[str, int] | None = None
         """For each CSI driver with a limit here. Worked out when a pod with volumes first asks."""
-        for footprint, count in Counter(map(footprint_of, self.pods)).items():
-            self.ports += footprint.ports * count
-            for name, amount in footprint.requests.items():
+        for pod_requests, count in Counter(map(pod_requests_of, self.pods)).items():
+            self.ports += pod_requests.ports * count
+            for name, amount in pod_requests.requests.items():
                 free[name] = free.get(name, 0) - amount * count
 
     def __repr__(self) -> str:

@@ -2,7 +2,7 @@
 
 from gpuscale.model.meta import NodeSelector, NodeSelectorTerm, Requirement, Taint, equalities, first_untolerated
 from gpuscale.model.pods import PodSpec
-from gpuscale.scheduling.node_info import Host
+from gpuscale.scheduling.node_info import NodeInfo
 from gpuscale.scheduling.refusal import Refusal
 
 ZONE_LABELS = (
@@ -34,36 +34,36 @@ class NodeRules:
         self._reads_name = any(term.match_fields for term in terms)
         self._verdicts: dict[object, tuple[Refusal, ...]] = {}
 
-    def refusals(self, host: Host) -> tuple[Refusal, ...]:
-        key: object = host.barrier
+    def refusals(self, node: NodeInfo) -> tuple[Refusal, ...]:
+        key: object = node.taints_key
         if self._keys or self._reads_name:
-            key = key, self._reads_name and host.name, *map(host.labels.get, self._keys)
+            key = key, self._reads_name and node.name, *map(node.labels.get, self._keys)
         verdict = self._verdicts.get(key)
         if verdict is None:
             if len(self._verdicts) > _REMEMBERED:
                 self._verdicts.clear()
-            verdict = self._verdicts[key] = self._judge(host)
+            verdict = self._verdicts[key] = self._judge(node)
         return verdict
 
-    def selects(self, host: Host) -> bool:
-        return not any(refusal.cause == "node-selector" for refusal in self.refusals(host))
+    def selects(self, node: NodeInfo) -> bool:
+        return not any(refusal.cause == "node-selector" for refusal in self.refusals(node))
 
-    def tolerates(self, host: Host) -> bool:
-        return first_untolerated(host.taints, self.tolerations) is None
+    def tolerates(self, node: NodeInfo) -> bool:
+        return first_untolerated(node.taints, self.tolerations) is None
 
-    def _judge(self, host: Host) -> tuple[Refusal, ...]:
+    def _judge(self, node: NodeInfo) -> tuple[Refusal, ...]:
         refusals = []
-        cordoned = host.node.spec.unschedulable and first_untolerated([_CORDON], self.tolerations)
+        cordoned = node.node.spec.unschedulable and first_untolerated([_CORDON], self.tolerations)
         if cordoned:
             refusals.append(Refusal("cordoned"))
-        if taint := first_untolerated((t for t in host.taints if not (cordoned and t == _CORDON)), self.tolerations):
+        if taint := first_untolerated((t for t in node.taints if not (cordoned and t == _CORDON)), self.tolerations):
             refusals.append(Refusal("untolerated-taint", taint=taint))
-        if unmet := next((wanted for wanted in self._wanted if not wanted.matches(host.labels)), None):
+        if unmet := next((wanted for wanted in self._wanted if not wanted.matches(node.labels)), None):
             refusals.append(Refusal("node-selector", str(unmet)))
-        elif self._required and not self._required.matches(host.name, host.labels):
+        elif self._required and not self._required.matches(node.name, node.labels):
             refusals.append(Refusal("node-selector", str(self._required)))
         for claim, reach in self._volumes:
-            if not reach.matches(host.name, host.labels):
+            if not reach.matches(node.name, node.labels):
                 shown = NodeSelector(tuple(term for term in reach.node_selector_terms if term != NO_ZONE))
                 refusals.append(Refusal("volume-zone", f"its volume {claim} needs a node with {shown}"))
                 break

@@ -9,31 +9,37 @@ from gpuscale.model.pods import Pod
 from gpuscale.model.policies import PodDisruptionBudget
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.model.wording import counted
-from gpuscale.planning.scale_down.blocking_pods import Keep
-from gpuscale.scheduling.topology.terms import PeerIndex, Peers
+from gpuscale.planning.scale_down.blocking_pods import Blocker
+from gpuscale.scheduling.topology.terms import PodSelector, SelectorIndex
 
 
-class Budgets:
+class PdbTracker:
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
-        self._index: PeerIndex[tuple[Peers, PodDisruptionBudget]] = PeerIndex()
+        self._index: SelectorIndex[tuple[PodSelector, PodDisruptionBudget]] = SelectorIndex()
         self._allowed: dict[str, int] = {}
         self._spent: Counter[str] = Counter()
         for budget in snapshot.all(PodDisruptionBudget).values():
             selector = budget.spec.selector
-            peers = Peers(None if selector is None else selector.requirements(), frozenset([budget.namespace]))
-            self._index.add(peers, (peers, budget))
+            pod_selector = PodSelector(
+                None if selector is None else selector.requirements(), frozenset([budget.namespace])
+            )
+            self._index.add(pod_selector, (pod_selector, budget))
 
-    def price(self, pods: Iterable[Pod]) -> Counter[str] | Keep:
+    def evictions_needed(self, pods: Iterable[Pod]) -> Counter[str] | Blocker:
         """What evicting these pods would take from each budget, or why they cannot be evicted."""
         cost: Counter[str] = Counter()
         for pod in pods if self._snapshot.all(PodDisruptionBudget) else ():
             covering = [
-                b for peers, b in self._index.candidates(pod.metadata.labels) if peers.matches(pod, self._snapshot)
+                b
+                for selector, b in self._index.candidates(pod.metadata.labels)
+                if selector.matches(pod, self._snapshot)
             ]
             if len(covering) > 1:
                 names = " and ".join(budget.name for budget in covering[:2])
-                return Keep("disruption-budget", f"budgets {names} both cover pod {pod.key}, so it cannot be evicted")
+                return Blocker(
+                    "disruption-budget", f"budgets {names} both cover pod {pod.key}, so it cannot be evicted"
+                )
             for budget in covering:
                 if not _goes_free(pod, budget):
                     cost[budget.key] += 1
@@ -46,7 +52,7 @@ class Budgets:
                 summary = (
                     f"PodDisruptionBudget {key} allows {counted(allowed, 'eviction')}{others} and it needs {count}"
                 )
-                return Keep("disruption-budget", summary)
+                return Blocker("disruption-budget", summary)
         return cost
 
     def spend(self, cost: Counter[str]) -> None:

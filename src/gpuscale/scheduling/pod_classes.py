@@ -20,9 +20,9 @@ from gpuscale.model.workloads import PodGroup
 from gpuscale.scheduling.dra.claims import ResolvedClaim, extended_resource_classes, resolve_claim
 from gpuscale.scheduling.node_rules import NodeRules
 from gpuscale.scheduling.refusal import UNKNOWN, Refusal
-from gpuscale.scheduling.requests import Footprint, footprint_of
-from gpuscale.scheduling.topology.counts import Census
-from gpuscale.scheduling.topology.filters import Neighbourhood
+from gpuscale.scheduling.requests import PodRequests, pod_requests_of
+from gpuscale.scheduling.topology.counts import TopologyCounts
+from gpuscale.scheduling.topology.filters import TopologyRules
 from gpuscale.scheduling.volumes import NO_VOLUMES, volume_needs
 
 
@@ -33,9 +33,9 @@ class ClaimUse(NamedTuple):
 
 
 @dataclass(eq=False, slots=True)
-class PodKind:
+class PodClass:
     sample: Pod
-    footprint: Footprint
+    pod_requests: PodRequests
     rules: NodeRules
     claims: tuple[ClaimUse, ...]
     through_dra: dict[str, ResolvedClaim]
@@ -43,11 +43,11 @@ class PodKind:
     attachments: tuple[tuple[str, int], ...]
     refusal: Refusal | None
     """Why no node can take it, whatever the node."""
-    neighbourhood: Neighbourhood | None = None
+    topology_rules: TopologyRules | None = None
 
     @property
     def requests(self) -> dict[str, int]:
-        return self.footprint.requests
+        return self.pod_requests.requests
 
 
 def claim_name(pod: Pod, entry: PodClaim) -> str | None:
@@ -68,45 +68,49 @@ def claims_of(pod: Pod, snapshot: Snapshot) -> list[ResourceClaim]:
     return [claim for name in names if name and (claim := snapshot.get(ResourceClaim, f"{pod.namespace}/{name}"))]
 
 
-class KindRegistry:
-    def __init__(self, snapshot: Snapshot, census: Census) -> None:
+class PodClassRegistry:
+    def __init__(self, snapshot: Snapshot, topology: TopologyCounts) -> None:
         self._snapshot = snapshot
-        self._census = census
+        self._topology = topology
         self.extended = extended_resource_classes(snapshot.all(DeviceClass))
-        self._kinds: dict[object, PodKind] = {}
+        self._classes: dict[object, PodClass] = {}
         self._rules: dict[bytes, NodeRules] = {}
         self._claims: dict[bytes, ResolvedClaim] = {}
 
     def __len__(self) -> int:
-        return len(self._kinds)
+        return len(self._classes)
 
-    def kind_of(self, pod: Pod, *, afresh: bool = False) -> PodKind:
-        """`afresh` gives the kind of the pod that would replace this one, with new claims and ephemeral volumes."""
+    def class_of(self, pod: Pod, *, as_replacement: bool = False) -> PodClass:
+        """`as_replacement` gives the kind of the pod that would replace this one, with new claims and ephemeral volumes."""
         spec = pod.spec
-        footprint = footprint_of(pod)
-        volumes = volume_needs(pod, self._snapshot, afresh=afresh) if spec.volumes else NO_VOLUMES
+        pod_requests = pod_requests_of(pod)
+        volumes = volume_needs(pod, self._snapshot, as_replacement=as_replacement) if spec.volumes else NO_VOLUMES
         claims: tuple[ClaimUse, ...] = ()
         if spec.resource_claims:
-            claims = tuple([use for entry in spec.resource_claims if (use := self._use(pod, entry, afresh))])
+            claims = tuple([use for entry in spec.resource_claims if (use := self._use(pod, entry, as_replacement))])
         labels: object
         if spec.affinity is None and not spec.topology_spread_constraints:
-            keys = self._census.repelling_keys
+            keys = self._topology.anti_affinity_keys
             labels = keys and [item for item in pod.metadata.labels.items() if item[0] in keys]
         else:
             labels = self._telling_labels(pod)
         shape = spec.tolerations, spec.node_selector, spec.affinity, spec.topology_spread_constraints
-        key = footprint, claims, volumes, fingerprint((pod.metadata.namespace, labels or None, shape))
-        kind = self._kinds.get(key)
-        if kind is None:
+        key = pod_requests, claims, volumes, fingerprint((pod.metadata.namespace, labels or None, shape))
+        pod_class = self._classes.get(key)
+        if pod_class is None:
             rules_key = fingerprint((spec.tolerations, spec.node_selector, spec.required_nodes, volumes.reach))
             if rules_key not in self._rules:
                 self._rules[rules_key] = NodeRules(spec, volumes.reach)
-            through_dra = {r: self._extended_claim(r, n) for r, n in footprint.requests.items() if r in self.extended}
+            through_dra = {
+                r: self._extended_claim(r, n) for r, n in pod_requests.requests.items() if r in self.extended
+            }
             unallocated = (use.claim.refusal for use in claims if not self._is_allocated(use))
             refusal = volumes.refusal or next(filter(None, unallocated), None)
-            kind = PodKind(pod, footprint, self._rules[rules_key], claims, through_dra, volumes.attachments, refusal)
-            self._kinds[key] = kind
-        return kind
+            pod_class = PodClass(
+                pod, pod_requests, self._rules[rules_key], claims, through_dra, volumes.attachments, refusal
+            )
+            self._classes[key] = pod_class
+        return pod_class
 
     def resolve(self, claim: DeviceClaim) -> ResolvedClaim:
         key = fingerprint(claim)
@@ -128,10 +132,12 @@ class KindRegistry:
             if rule.label_selector:
                 keys.update(rule.label_selector.match_labels, (r.key for r in rule.label_selector.match_expressions))
         return [
-            item for item in pod.metadata.labels.items() if item[0] in keys or item[0] in self._census.repelling_keys
+            item
+            for item in pod.metadata.labels.items()
+            if item[0] in keys or item[0] in self._topology.anti_affinity_keys
         ]
 
-    def _use(self, pod: Pod, entry: PodClaim, afresh: bool) -> ClaimUse | None:
+    def _use(self, pod: Pod, entry: PodClaim, as_replacement: bool) -> ClaimUse | None:
         name = claim_name(pod, entry)
         if name is None:
             return None
@@ -144,7 +150,7 @@ class KindRegistry:
         claim = self._snapshot.get(ResourceClaim, key)
         if claim is None:
             return self._from_template(pod, entry, key if shared else "")
-        if not afresh:
+        if not as_replacement:
             if claim.metadata.deletion_timestamp:
                 return self._refused("stale-claim", f"its ResourceClaim {name} is being deleted")
             if len(claim.status.reserved_for) >= MAX_CLAIM_CONSUMERS:

@@ -6,7 +6,7 @@ from gpuscale.model.pods import Pod
 from gpuscale.model.policies import ResourceQuota
 from gpuscale.model.quantity import scheduler_units, show_amount
 from gpuscale.model.snapshot import Snapshot
-from gpuscale.scheduling.requests import footprint_of
+from gpuscale.scheduling.requests import pod_requests_of
 
 
 class Quotas:
@@ -56,4 +56,4 @@ def _asked(pod: Pod, name: str) -> int:
     if name.startswith("limits."):
         limits = (each.resources.limits.get(resource) for each in pod.spec.containers if each.resources)
         return scheduler_units(resource, sum(limit.nano for limit in limits if limit))
-    return footprint_of(pod).requests.get(resource, 0)
+    return pod_requests_of(pod).requests.get(resource, 0)

@@ -22,7 +22,7 @@ class HostPort(NamedTuple):
         return self.port == other.port and self.protocol == other.protocol and same_address
 
 
-class Footprint:
+class PodRequests:
     """Pods with equal containers share one, so it can be compared and counted by identity."""
 
     __slots__ = ("ports", "requests")
@@ -33,10 +33,10 @@ class Footprint:
         self.ports = ports
 
 
-_known: dict[bytes, Footprint] = {}
+_known: dict[bytes, PodRequests] = {}
 
 
-def footprint_of(pod: Pod) -> Footprint:
+def pod_requests_of(pod: Pod) -> PodRequests:
     spec, status = pod.spec, pod.status
     statuses = status.container_statuses
     granted = [s.resources for s in (*statuses, *status.init_container_statuses)] if statuses else None
@@ -44,12 +44,12 @@ def footprint_of(pod: Pod) -> Footprint:
     key = fingerprint(
         (spec.containers, spec.init_containers, spec.resources, spec.overhead, spec.host_network, granted, infeasible)
     )
-    footprint = _known.get(key)
-    if footprint is None:
+    pod_requests = _known.get(key)
+    if pod_requests is None:
         if len(_known) > _REMEMBERED:
             _known.clear()
-        footprint = _known[key] = Footprint(_requests(pod, infeasible), _ports(pod))
-    return footprint
+        pod_requests = _known[key] = PodRequests(_requests(pod, infeasible), _ports(pod))
+    return pod_requests
 
 
 def container_requests(resources: Resources | None) -> dict[str, int]:

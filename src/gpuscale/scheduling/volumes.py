@@ -8,7 +8,7 @@ from gpuscale.model.meta import NodeSelector, NodeSelectorTerm, ObjectMeta, Requ
 from gpuscale.model.pods import Pod, VolumeClaimSpec
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.model.storage import CSIDriver, CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
-from gpuscale.scheduling.node_info import Host
+from gpuscale.scheduling.node_info import NodeInfo
 from gpuscale.scheduling.node_rules import NO_ZONE, ZONE_LABELS, VolumeReach
 from gpuscale.scheduling.refusal import UNKNOWN, Refusal
 
@@ -30,15 +30,15 @@ class _UnusableError(Exception):
         self.refusal = Refusal(cause, reason)
 
 
-def volume_needs(pod: Pod, snapshot: Snapshot, *, afresh: bool) -> VolumeNeeds:
-    """`afresh` is for the replacement of an evicted pod, whose ephemeral volumes are made anew."""
+def volume_needs(pod: Pod, snapshot: Snapshot, *, as_replacement: bool) -> VolumeNeeds:
+    """`as_replacement` is for the replacement of an evicted pod, whose ephemeral volumes are made anew."""
     reach: list[tuple[str, NodeSelector]] = []
     drivers: Counter[str] = Counter()
     try:
-        for claim in _claims(pod, snapshot, afresh):
+        for claim in _claims(pod, snapshot, as_replacement):
             if claim.metadata.deletion_timestamp:
                 raise _UnusableError(_UNBOUND, f"PersistentVolumeClaim {claim.name} is being deleted")
-            if "ReadWriteOncePod" in claim.spec.access_modes and not afresh:
+            if "ReadWriteOncePod" in claim.spec.access_modes and not as_replacement:
                 _check_sole_use(pod, claim, snapshot)
             driver, selectors = (_bound if claim.spec.volume_name else _unbound)(claim, snapshot)
             reach += ((claim.name, selector) for selector in selectors)
@@ -48,19 +48,19 @@ def volume_needs(pod: Pod, snapshot: Snapshot, *, afresh: bool) -> VolumeNeeds:
     return VolumeNeeds(tuple(reach), tuple(sorted(item for item in drivers.items() if item[0])))
 
 
-def attachments_left(host: Host, snapshot: Snapshot) -> dict[str, int]:
-    if host.attachments_left is None:
-        node = snapshot.get(CSINode, host.name)
+def attachments_left(node_info: NodeInfo, snapshot: Snapshot) -> dict[str, int]:
+    if node_info.attachments_left is None:
+        node = snapshot.get(CSINode, node_info.name)
         drivers = node.spec.drivers if node else ()
         left = {driver.name: driver.allocatable.count for driver in drivers if driver.allocatable.count is not None}
-        bound = (pod for pod in host.pods if pod.spec.node_name == host.name) if left else ()
+        bound = (pod for pod in node_info.pods if pod.spec.node_name == node_info.name) if left else ()
         for key in {f"{pod.namespace}/{name}" for pod in bound for name, _ in _claim_names(pod)}:
             claim = snapshot.get(PersistentVolumeClaim, key)
             volume = snapshot.get(PersistentVolume, claim.spec.volume_name) if claim else None
             if volume and volume.spec.csi and volume.spec.csi.driver in left:
                 left[volume.spec.csi.driver] -= 1
-        host.attachments_left = left
-    return host.attachments_left
+        node_info.attachments_left = left
+    return node_info.attachments_left
 
 
 def _claim_names(pod: Pod) -> Iterator[tuple[str, VolumeClaimSpec | None]]:
@@ -71,10 +71,10 @@ def _claim_names(pod: Pod) -> Iterator[tuple[str, VolumeClaimSpec | None]]:
             yield f"{pod.name}-{volume.name}", volume.ephemeral.volume_claim_template.spec
 
 
-def _claims(pod: Pod, snapshot: Snapshot, afresh: bool) -> Iterator[PersistentVolumeClaim]:
+def _claims(pod: Pod, snapshot: Snapshot, as_replacement: bool) -> Iterator[PersistentVolumeClaim]:
     for name, template in _claim_names(pod):
         claim = snapshot.get(PersistentVolumeClaim, f"{pod.namespace}/{name}")
-        if template is not None and (claim is None or afresh):
+        if template is not None and (claim is None or as_replacement):
             claim = PersistentVolumeClaim(ObjectMeta(name, pod.namespace), template)
         if claim is None:
             raise _absent(snapshot, PersistentVolumeClaim, name)

@@ -6,11 +6,11 @@ from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 from gpuscale.clusterstate.fit import Fit
-from gpuscale.clusterstate.memory import State
-from gpuscale.clusterstate.state import GroupView
+from gpuscale.clusterstate.memory import ControllerMemory
+from gpuscale.clusterstate.state import GroupInfo
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.planning.planner import Planner
-from gpuscale.scheduling.pod_classes import PodKind
+from gpuscale.scheduling.pod_classes import PodClass
 from gpuscale.simulation.results import Yardsticks
 from gpuscale.simulation.workload.jobs import Job
 
@@ -19,7 +19,7 @@ Load = dict[Hashable, float]
 _FULL = 1 + 1e-9
 
 
-class _Berth(NamedTuple):
+class _Slot(NamedTuple):
     """A pod's place on a node of one group."""
 
     rate: float
@@ -29,62 +29,62 @@ class _Berth(NamedTuple):
     shares: Load
 
 
-class _Stay(NamedTuple):
+class _Interval(NamedTuple):
     start: float
     end: float
-    berths: list[_Berth]
+    slots: list[_Slot]
     """Cheapest first."""
 
 
 def yardsticks(snapshot: Snapshot, jobs: Iterable[Job], start: float, seconds: float) -> Yardsticks:
     """Pods that fit no group, and those on nodes of no group, cost nothing here, as they do in the simulation."""
     planner = Planner(snapshot.copy())
-    survey = planner.survey(State(), start)
-    berths: dict[PodKind, list[_Berth] | None] = {}
+    state = planner.cluster_state(ControllerMemory(), start)
+    slots: dict[PodClass, list[_Slot] | None] = {}
     stays = []
     for job in jobs:
-        facts = survey.nodes.get(job.pod.spec.node_name)
-        if job.arrival >= seconds or (facts and not facts.group):
+        node = state.nodes.get(job.pod.spec.node_name)
+        if job.arrival >= seconds or (node and not node.group):
             continue
-        kind = planner.cluster.kinds.kind_of(job.pod, afresh=True)
-        if kind not in berths:
-            berths[kind] = _berths(kind, survey.groups.values())
-        if (found := berths[kind]) is None:
+        pod_class = planner.cluster.pod_classes.class_of(job.pod, as_replacement=True)
+        if pod_class not in slots:
+            slots[pod_class] = _slots(pod_class, state.groups.values())
+        if (found := slots[pod_class]) is None:
             return Yardsticks(None, None)
         if found:
-            stays.append(_Stay(job.arrival, min(seconds, job.arrival + job.duration * job.runs), found))
+            stays.append(_Interval(job.arrival, min(seconds, job.arrival + job.duration * job.runs), found))
     fixed = _price_of_peak(stays) * seconds / 3600
     # The fixed cluster is itself a way to serve the pods, and may pack them better than their cheapest groups do.
     return Yardsticks(round(fixed, 2), round(min(_cost_of_use(stays), fixed), 2))
 
 
-def _berths(kind: PodKind, groups: Iterable[GroupView]) -> list[_Berth] | None:
+def _slots(pod_class: PodClass, groups: Iterable[GroupInfo]) -> list[_Slot] | None:
     """None if only groups with no price can hold it."""
-    berths, unpriced = [], False
-    for view in groups:
-        if not view.template.problem and isinstance(fit := view.blueprint.fit(kind, {}), Fit):
-            if (price := view.group.spec.price_per_hour) is None:
+    slots, unpriced = [], False
+    for group in groups:
+        if not group.template.problem and isinstance(fit := group.template_node.fit(pod_class, {}), Fit):
+            if (price := group.group.spec.price_per_hour) is None:
                 unpriced = True
             else:
-                berths.append(_Berth(price * max(fit.shares.values()), price, view.name, fit.shares))
-    return None if unpriced and not berths else sorted(berths, key=lambda berth: berth[:3])
+                slots.append(_Slot(price * max(fit.shares.values()), price, group.name, fit.shares))
+    return None if unpriced and not slots else sorted(slots, key=lambda slot: slot[:3])
 
 
-def _cost_of_use(stays: list[_Stay]) -> float:
+def _cost_of_use(stays: list[_Interval]) -> float:
     """Each pod runs on its cheapest group, and a group is paid for by the fraction of a node, with no delay."""
-    events = [(at, sign, stay.berths[0]) for stay in stays for at, sign in ((stay.start, 1), (stay.end, -1))]
+    events = [(at, sign, stay.slots[0]) for stay in stays for at, sign in ((stay.start, 1), (stay.end, -1))]
     loads: dict[str, Load] = {}
     since: dict[str, float] = {}
     cost = 0.0
-    for at, sign, berth in sorted(events, key=lambda event: event[0]):
-        load = loads.setdefault(berth.group, {})
-        cost += berth.price * max(load.values(), default=0) * (at - since.get(berth.group, at)) / 3600
-        _charge(load, berth, sign)
-        since[berth.group] = at
+    for at, sign, slot in sorted(events, key=lambda event: event[0]):
+        load = loads.setdefault(slot.group, {})
+        cost += slot.price * max(load.values(), default=0) * (at - since.get(slot.group, at)) / 3600
+        _charge(load, slot, sign)
+        since[slot.group] = at
     return max(cost, 0.0)
 
 
-class _Rack:
+class _FixedGroup:
     """The nodes of one group in the fixed cluster, each as the shares of it that are taken."""
 
     def __init__(self) -> None:
@@ -92,38 +92,38 @@ class _Rack:
         self._full: dict[int, int] = {}
         """For each berth, how many nodes at the front are known to have no room for it."""
 
-    def find(self, berth: _Berth) -> Load | None:
-        for place in range(self._full.get(id(berth), 0), len(self.nodes)):
-            self._full[id(berth)], node = place, self.nodes[place]
-            if all(node.get(name, 0) + share <= _FULL for name, share in berth.shares.items()):
+    def find(self, slot: _Slot) -> Load | None:
+        for place in range(self._full.get(id(slot), 0), len(self.nodes)):
+            self._full[id(slot)], node = place, self.nodes[place]
+            if all(node.get(name, 0) + share <= _FULL for name, share in slot.shares.items()):
                 return node
         return None
 
-    def vacate(self, node: Load, berth: _Berth) -> None:
-        _charge(node, berth, -1)
+    def vacate(self, node: Load, slot: _Slot) -> None:
+        _charge(node, slot, -1)
         self._full.clear()
 
 
-def _price_of_peak(stays: list[_Stay]) -> float:
+def _price_of_peak(stays: list[_Interval]) -> float:
     """The hourly price of a cluster that gets a node whenever a pod finds no room, and never gives one back."""
-    racks: defaultdict[str, _Rack] = defaultdict(_Rack)
-    leaving: list[tuple[float, int, Load, _Berth]] = []
+    racks: defaultdict[str, _FixedGroup] = defaultdict(_FixedGroup)
+    leaving: list[tuple[float, int, Load, _Slot]] = []
     price = 0.0
-    for order, stay in enumerate(sorted(stays, key=lambda stay: (stay.start, -stay.berths[0].rate))):
+    for order, stay in enumerate(sorted(stays, key=lambda stay: (stay.start, -stay.slots[0].rate))):
         while leaving and leaving[0][0] <= stay.start:
-            _, _, left, berth = heapq.heappop(leaving)
-            racks[berth.group].vacate(left, berth)
-        for berth in stay.berths:
-            if (node := racks[berth.group].find(berth)) is not None:
+            _, _, left, slot = heapq.heappop(leaving)
+            racks[slot.group].vacate(left, slot)
+        for slot in stay.slots:
+            if (node := racks[slot.group].find(slot)) is not None:
                 break
         else:
-            node, berth = {}, stay.berths[0]
-            racks[berth.group].nodes.append(node)
-            price += berth.price
-        _charge(node, berth, 1)
-        heapq.heappush(leaving, (stay.end, order, node, berth))
+            node, slot = {}, stay.slots[0]
+            racks[slot.group].nodes.append(node)
+            price += slot.price
+        _charge(node, slot, 1)
+        heapq.heappush(leaving, (stay.end, order, node, slot))
     return price
 
 
-def _charge(load: Load, berth: _Berth, sign: int) -> None:
-    load |= {name: load.get(name, 0) + sign * share for name, share in berth.shares.items()}
+def _charge(load: Load, slot: _Slot, sign: int) -> None:
+    load |= {name: load.get(name, 0) + sign * share for name, share in slot.shares.items()}

@@ -8,14 +8,14 @@ from collections.abc import Iterable
 from gpuscale.model.pods import Pod
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.planning.plan import Decision
-from gpuscale.planning.scale_down.blocking_pods import first_protection
+from gpuscale.planning.scale_down.blocking_pods import first_blocking_pod
 
 _PINNED = ("utilized", "not-safe-to-evict", "no-controller", "running-job", "local-storage", "system-pod")
 _INDIFFERENT = (*_PINNED, "scale-down-disabled", "min-size", "limit-min")
 """The causes of keeping a node that do not depend on the pods of other nodes."""
 
 
-class Lull:
+class IdleSteps:
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         self._pinned: set[str] | None = None
@@ -30,7 +30,7 @@ class Lull:
         if self._hopeless != pending.keys() or any(map(_minds_other_pods, pending.values())):
             return
         moving = any(removal.evictions for removal in plan.scale_down)
-        if not (moving or plan.scale_up or decision.promises) and all(k.cause in _INDIFFERENT for k in plan.kept):
+        if not (moving or plan.scale_up or decision.nominations) and all(k.cause in _INDIFFERENT for k in plan.kept):
             self._pinned = {kept.node for kept in plan.kept if kept.cause in _PINNED}
 
     def outlasts(self, nodes: Iterable[str]) -> bool:
@@ -42,7 +42,7 @@ class Lull:
     def _is_pinned(self, node: str) -> bool:
         pods = self._snapshot.pods_on(node).values()
         workload = (pod for pod in pods if not pod.belongs_to_node and not pod.metadata.deletion_timestamp)
-        return first_protection(workload, self._snapshot) is not None
+        return first_blocking_pod(workload, self._snapshot) is not None
 
 
 def _minds_other_pods(pod: Pod) -> bool:

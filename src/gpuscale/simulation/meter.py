@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from gpuscale.hardware.inventory import Stocktaker
+from gpuscale.hardware.inventory import InventoryCache
 from gpuscale.scheduling.cluster import Cluster
 from gpuscale.simulation.clock import Clock
 
@@ -61,9 +61,9 @@ class _Machine:
 class Meter:
     """GPUs are physical ones: a pod that holds a quarter of a shared GPU uses 0.25."""
 
-    def __init__(self, clock: Clock, stocktaker: Stocktaker, groups: Iterable[str]) -> None:
+    def __init__(self, clock: Clock, inventories: InventoryCache, groups: Iterable[str]) -> None:
         self._clock = clock
-        self._stocktaker = stocktaker
+        self._inventories = inventories
         self._machines: dict[str, _Machine] = {}
         self.groups = {name: Usage() for name in groups}
         self.queue = Series()
@@ -86,9 +86,9 @@ class Meter:
         at = self._clock.elapsed
         self.queue.set(at, waiting)
         for name in nodes:
-            machine, host = self._machines.get(name), cluster.hosts.get(name)
-            if machine and machine.gpus and host:
-                sets = self._stocktaker.inventory(host).gpus
+            machine, node = self._machines.get(name), cluster.nodes.get(name)
+            if machine and machine.gpus and node:
+                sets = self._inventories.inventory(node).gpus
                 used = sum(each.physical * min(1, each.used / each.allocatable) for each in sets if each.allocatable)
                 machine.usage.used.add(at, used - machine.used)
                 machine.used = used

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from gpuscale.control.actions import Deed
+from gpuscale.control.actions import ActionRecord
 from gpuscale.model.meta import Entry
 from gpuscale.simulation.meter import Series, Usage
 
@@ -103,6 +103,6 @@ class Result(NamedTuple):
 
     outcome: Outcome
     seconds: float
-    deeds: list[Deed]
+    records: list[ActionRecord]
     usage: dict[str, Usage]
     queue: Series

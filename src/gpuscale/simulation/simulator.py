@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 
 from msgspec.structs import replace
 
-from gpuscale.clusterstate.memory import State
-from gpuscale.control.actions import Deed
+from gpuscale.clusterstate.memory import ControllerMemory
+from gpuscale.control.actions import ActionRecord
 from gpuscale.control.autoscaler import Autoscaler
 from gpuscale.model.config import NodeGroup
 from gpuscale.model.duration import show_duration
@@ -19,7 +19,7 @@ from gpuscale.simulation.cluster.controllers import Controllers
 from gpuscale.simulation.cluster.provider import SimulatedProvider
 from gpuscale.simulation.cluster.scheduler import Scheduler
 from gpuscale.simulation.cluster.world import World
-from gpuscale.simulation.idle_steps import Lull
+from gpuscale.simulation.idle_steps import IdleSteps
 from gpuscale.simulation.meter import Meter
 from gpuscale.simulation.results import Choice, GpuHours, GroupOutcome, Outcome, Result, Unserved, Waits
 from gpuscale.simulation.workload.jobs import Job, take_jobs
@@ -40,20 +40,21 @@ class Simulation:
             snapshot.put(replace(budget, status=None))  # with no status, it is worked out afresh each time
         self._world = world = World(snapshot, start)
         self._controllers = Controllers(world, [*take_jobs(snapshot, {}), *jobs])
-        self._deeds: list[Deed] = []
+        self._records: list[ActionRecord] = []
         self._notices: set[str] = set()
         actions = SimulatedActions(world, self._controllers)
         self._autoscaler = Autoscaler(snapshot, actions, lambda group, _: self._providers[group.name], self._record)
         self._cluster = self._autoscaler.planner.cluster
-        survey = self._autoscaler.planner.survey(State(), start)
-        for name in snapshot.all(NodeGroup).keys() - survey.groups.keys():
+        state = self._autoscaler.planner.cluster_state(ControllerMemory(), start)
+        for name in snapshot.all(NodeGroup).keys() - state.groups.keys():
             snapshot.remove(NodeGroup, name)
-        self._meter = Meter(world.clock, survey.stocktaker, survey.groups)
+        self._meter = Meter(world.clock, state.inventories, state.groups)
         self._providers: dict[str, SimulatedProvider] = {
-            name: SimulatedProvider(world, self._controllers, self._meter, view) for name, view in survey.groups.items()
+            name: SimulatedProvider(world, self._controllers, self._meter, group_info)
+            for name, group_info in state.groups.items()
         }
         self._scheduler = Scheduler(world, self._controllers, self._cluster, seed)
-        self._lull = Lull(snapshot)
+        self._idle_steps = IdleSteps(snapshot)
         self._plan = Plan()
         self._due = start
         self.seconds = 0.0
@@ -90,19 +91,19 @@ class Simulation:
             world.clock.advance(now)
         self._cluster.sync()
         self._meter.read(self._cluster, touched, len(world.snapshot.pods_on("")))
-        if now >= self._due or world.nodes_changed or not self._lull.outlasts(touched):
+        if now >= self._due or world.nodes_changed or not self._idle_steps.outlasts(touched):
             self._step(woken=bool(touched))
 
     def _step(self, *, woken: bool) -> None:
-        world, now, deeds = self._world, self._world.clock.now, len(self._deeds)
+        world, now, records = self._world, self._world.clock.now, len(self._records)
         world.nodes_changed = False
         step = self._autoscaler.step(now)
         self._due = step.due
-        if self._autoscaler.removals.drains and not woken and len(self._deeds) == deeds:
+        if self._autoscaler.scale_down.drains and not woken and len(self._records) == records:
             # A drain polls every second for pods to go. Here their going wakes the loop.
             self._due = max(step.due, now + _IDLE_POLL)
         self._plan = step.decision.plan
-        self._lull.begin(step.decision)
+        self._idle_steps.begin(step.decision)
 
     def _patience(self) -> float:
         snapshot = self._world.snapshot
@@ -112,11 +113,11 @@ class Simulation:
         restocked = max((end for each in self._providers.values() for _, end in each.stock_outs), default=0)
         return _PATIENCE + max(timer.seconds for timer in timers) + restocked
 
-    def _record(self, deed: Deed) -> None:
-        if deed.message not in self._notices:
-            self._deeds.append(deed._replace(at=self._world.clock.elapsed))
-        if deed.action == "notice":
-            self._notices.add(deed.message)
+    def _record(self, entry: ActionRecord) -> None:
+        if entry.message not in self._notices:
+            self._records.append(entry._replace(at=self._world.clock.elapsed))
+        if entry.action == "notice":
+            self._notices.add(entry.message)
 
     def result(self, policy: str = "default") -> Result:
         end, usage, arrived = self.seconds, self._meter.groups, self._controllers.arrived
@@ -129,15 +130,15 @@ class Simulation:
             gpu_hours=GpuHours.of(list(usage.values()), end),
             wait_seconds=Waits.of(each.waited for each in arrived if each.waited is not None),
             pods=len(arrived),
-            evictions=sum(deed.action == "eviction" for deed in self._deeds),
+            evictions=sum(entry.action == "eviction" for entry in self._records),
             preemptions=self._scheduler.preemptions,
             nodes_added=sum(group.nodes_added for group in groups),
             nodes_removed=sum(group.nodes_removed for group in groups),
             never_served=list(self._unserved()),
             groups=groups,
-            decisions=[Choice(round(d.at, 1), d.action, d.group, d.message) for d in self._deeds],
+            decisions=[Choice(round(d.at, 1), d.action, d.group, d.message) for d in self._records],
         )
-        return Result(outcome, end, list(self._deeds), usage, self._meter.queue)
+        return Result(outcome, end, list(self._records), usage, self._meter.queue)
 
     def _unserved(self) -> Iterator[Unserved]:
         """Pods that never started, and those that wait again at the end."""

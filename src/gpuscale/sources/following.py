@@ -12,7 +12,7 @@ import msgspec
 from gpuscale.kube.client import ApiError, Client, path_of
 from gpuscale.kube.discovery import Discovery
 from gpuscale.model.errors import ClusterError
-from gpuscale.model.json_repair import decode_mended
+from gpuscale.model.json_repair import decode_repaired
 from gpuscale.model.kinds import Kind
 from gpuscale.model.meta import Object
 from gpuscale.sources.live import Unusable, decode_live, list_kind
@@ -156,7 +156,7 @@ class Follower:
         for line in filter(None, lines):
             if self.stopped.is_set():
                 break
-            event = decode_mended(_decode_event, line)
+            event = decode_repaired(_decode_event, line)
             if event.type == "ERROR":
                 status = msgspec.json.decode(event.object, type=_Status)
                 raise ApiError(status.code, status.message)
@@ -166,7 +166,7 @@ class Follower:
                     self._post(self, partial(self._view.remove, kind, obj.key))
                 else:
                     self._post(self, partial(self._view.put, kind, obj))
-        return decode_mended(_decode_envelope, event.object).metadata.resource_version if event else ""
+        return decode_repaired(_decode_envelope, event.object).metadata.resource_version if event else ""
 
     def _take_list(self, objects: list[Object | Unusable], *, current: bool) -> None:
         """One update, so that no reader finds the kind known and not stale in between."""

@@ -16,9 +16,9 @@ from gpuscale.model.pods import ClaimVolume, Pod, PodStatus, PodTemplate, Volume
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.model.storage import PersistentVolumeClaim
 from gpuscale.model.workloads import DaemonSet, Deployment, Job, ReplicaSet, StatefulSet, Workload
-from gpuscale.scheduling.node_info import Host
+from gpuscale.scheduling.node_info import NodeInfo
 from gpuscale.scheduling.node_rules import NodeRules
-from gpuscale.scheduling.requests import footprint_of
+from gpuscale.scheduling.requests import pod_requests_of
 
 MAX_REPLICAS = 200_000
 """For all the workloads under -f together."""
@@ -148,7 +148,7 @@ class Expander:
             running = any(
                 p.belongs_to_node and daemon_key(p) == daemon_set.key for p in snapshot.pods_on(name).values()
             )
-            if not running and not rules.refusals(Host(node, (), ())):
+            if not running and not rules.refusals(NodeInfo(node, (), ())):
                 meta = replace(sample.metadata, name=f"{daemon_set.name}-{name}")
                 snapshot.put(Pod(meta, replace(sample.spec, node_name=name), PodStatus("Running")))
 
@@ -156,4 +156,4 @@ class Expander:
 def _placement(pod: Pod) -> bytes:
     """Equal for pods that a rollout would replace with their like."""
     spec = pod.spec
-    return fingerprint((footprint_of(pod).requests, spec.node_selector or None, spec.affinity, spec.resource_claims))
+    return fingerprint((pod_requests_of(pod).requests, spec.node_selector or None, spec.affinity, spec.resource_claims))

@@ -75,7 +75,7 @@ def test_a_machine_that_never_registers_is_deleted_after_its_time(world, lost):
     world.run(145)
     assert lost.target == 1
     world.run(10)
-    assert (lost.target, [deed.reason for deed in said(world, "scale-down")]) == (0, ["unregistered"])
+    assert (lost.target, [record.reason for record in said(world, "scale-down")]) == (0, ["unregistered"])
 
 
 HINDRANCES = {
@@ -306,5 +306,5 @@ def test_the_gate_does_not_rely_on_its_callers(world, lost, rival, machine, refu
     world.run(5)
     autoscaler = replica.term.autoscaler
     with pytest.raises(refusal):
-        autoscaler.gate.delete_unregistered(f"fake://{machine}", autoscaler.groups["a"], world.last_step.survey, 0)
+        autoscaler.gate.delete_unregistered(f"fake://{machine}", autoscaler.groups["a"], world.last_step.state, 0)
     assert lost.target == 1

@@ -10,7 +10,7 @@ STAY = {DO_NOT_DISRUPT: "true"}
 def test_a_thin_node_is_drained_and_deleted(world):
     web, node = thin_service(world)
     world.run(60)
-    assert [deed.action for deed in world.deeds] == ["drain", "eviction", "scale-down"]
+    assert [record.action for record in world.records] == ["drain", "eviction", "scale-down"]
     assert (len(running(world, web)), node.name in world.cluster.nodes) == (2, False)
 
 

@@ -102,7 +102,7 @@ def test_a_dry_run_group_still_says_what_it_would_do(world):
     world.run(100)
     world.add_app("job", 2, gpus=4, kind="Job")
     world.run(10)
-    assert {(deed.action, deed.dry_run) for deed in world.deeds} == {
+    assert {(record.action, record.dry_run) for record in world.records} == {
         ("notice", False),
         ("scale-down", True),
         ("scale-up", True),
@@ -131,7 +131,7 @@ def test_an_open_batching_window_stops_nothing_but_purchases(make_world):
         world.scale(burst, replicas)
         world.run(10)
     assert (idle.target, held.live[0].node.taints, lost.target, draining(world)) == (0, [], 0, [])
-    assert [deed.group for deed in said(world, "scale-up")] == ["b"]
+    assert [record.group for record in said(world, "scale-up")] == ["b"]
 
 
 def test_pods_that_leave_a_scheduling_gate_one_by_one_are_bought_for_together(world):

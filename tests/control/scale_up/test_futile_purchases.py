@@ -118,7 +118,7 @@ def test_a_pod_that_its_node_cannot_run_is_told_why_and_waits_longer_each_time(w
     world.run(3600)
     failures = said(world, "scale-up-failed")
     assert "does not tolerate the taint node.kubernetes.io/disk-pressure" in failures[0].message
-    assert {(deed.reason, len(deed.pods)) for deed in failures} == {("does-not-fit", 1)}
+    assert {(record.reason, len(record.pods)) for record in failures} == {("does-not-fit", 1)}
     assert [gap - 20 for gap in gaps(said(world, "scale-up"))] == pytest.approx([60, 120, 240, 480, 960, 1200], abs=15)
     assert "was bought for default/job" in waiting(world)["group-backed-off"]
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuscale.model.errors import InputError
-from gpuscale.scheduling.requests import footprint_of
+from gpuscale.scheduling.requests import pod_requests_of
 from gpuscale.simulation.workload import csv_values
 from gpuscale.simulation.workload.csv_jobs import read_jobs
 from tests.builders import GPU, GPU_TAINT, snapshot_of
@@ -24,14 +24,14 @@ def read(text, *objects, warn=lambda _: None):
 
 
 def summary(jobs):
-    asks = (footprint_of(job.pod).requests for job in jobs)
+    asks = (pod_requests_of(job.pod).requests for job in jobs)
     return [
         (job.pod.name, job.arrival, job.duration, *(its.get(name, 0) for name in (GPU, "cpu", "memory")))
         for job, its in zip(jobs, asks, strict=True)
     ]
 
 
-def arriving(first, second):
+def upcoming(first, second):
     return PLAIN.replace("a,0,", f'a,"{first}",').replace("b,90000,", f'b,"{second}",')
 
 
@@ -49,13 +49,13 @@ def arriving(first, second):
         "7|a|2026-03-14T09:00:00|01:30:00|500m|2GiB|1\n8|b|2026-03-15T10:00:00|00:01:00|2|512 MiB|0",
         "name,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec,creation_time,deletion_time,scheduled_time\n"
         "a,500,2048,1,250,,0,5500,100\nb,2000,512,0,0,,90000,90060,",
-        arriving(1773478800, 1773568800),
-        arriving("2026-03-14T09:00:00Z", "2026-03-15 12:00:00+02:00"),
-        arriving("14/03/2026 09:00", "15/03/2026 10:00"),
-        arriving("3/14/26 12:00 PM", "3/15/26 1:00 PM"),
-        arriving("01.02.2026 09:00", "02.02.2026 10:00"),
-        arriving("Mar 14, 2026 9:00", "15-Mar-2026 10:00"),
-        arriving("0:00", "1d1h"),
+        upcoming(1773478800, 1773568800),
+        upcoming("2026-03-14T09:00:00Z", "2026-03-15 12:00:00+02:00"),
+        upcoming("14/03/2026 09:00", "15/03/2026 10:00"),
+        upcoming("3/14/26 12:00 PM", "3/15/26 1:00 PM"),
+        upcoming("01.02.2026 09:00", "02.02.2026 10:00"),
+        upcoming("Mar 14, 2026 9:00", "15-Mar-2026 10:00"),
+        upcoming("0:00", "1d1h"),
     ],
 )
 def test_every_spelling_gives_the_same_jobs(text):
@@ -78,11 +78,11 @@ def test_every_spelling_gives_the_same_jobs(text):
         (PLAIN.replace("a,0", '"a,0'), "line 2"),
         (PLAIN.replace("duration", "length"), "no column for duration or end; these headings are not known: length"),
         (PLAIN.replace("cpu", "GPU"), "columns 'gpus' and 'GPU' both give gpus"),
-        (arriving("01/02/2026", "02/02/2026"), "line 3: its dates may be day/month or month/day"),
-        (arriving("2026-03-14", "5"), "line 3, column arrival: '5' is a number, but the first time"),
-        (arriving("2026-03-14 09:00Z", "2026-03-14 10:00"), "is a date with no time zone"),
-        (arriving("2026-02-30", "2026-03-01"), "line 2, column arrival: '2026-02-30' is not a date"),
-        (arriving(46095.375, 46096.5), "may be a spreadsheet's date"),
+        (upcoming("01/02/2026", "02/02/2026"), "line 3: its dates may be day/month or month/day"),
+        (upcoming("2026-03-14", "5"), "line 3, column arrival: '5' is a number, but the first time"),
+        (upcoming("2026-03-14 09:00Z", "2026-03-14 10:00"), "is a date with no time zone"),
+        (upcoming("2026-02-30", "2026-03-01"), "line 2, column arrival: '2026-02-30' is not a date"),
+        (upcoming(46095.375, 46096.5), "may be a spreadsheet's date"),
         ("arrival,end,gpus\n10,5,1", "line 2, column end: it ends before it starts"),
         ("arrival,duration,gpus,pods\n0,5,1,1e9", "line 2, column pods"),
         ("arrival,duration,gpus,node_group\n0,5,1,l4", "line 2, column node_group: there is no NodeGroup 'l4'"),

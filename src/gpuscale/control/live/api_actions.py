@@ -7,7 +7,7 @@ import msgspec
 from gpuscale.control.actions import Fresh
 from gpuscale.kube.client import ApiError, Client, path_of
 from gpuscale.model.errors import ClusterError
-from gpuscale.model.json_repair import decode_mended
+from gpuscale.model.json_repair import decode_repaired
 from gpuscale.model.kinds import KIND_OF
 from gpuscale.model.nodes import Node
 from gpuscale.model.pods import Pod
@@ -112,4 +112,4 @@ def _decoded(struct: type[T], raw: bytes | msgspec.Raw) -> Fresh[T]:
     obj = decoded.stand_in if isinstance(decoded, Unusable) else decoded
     if not isinstance(obj, struct):
         raise ClusterError(f"{struct.__name__} {decoded.key} cannot be decoded")
-    return Fresh(obj, decode_mended(_decode_version, raw).metadata.resource_version)
+    return Fresh(obj, decode_repaired(_decode_version, raw).metadata.resource_version)

@@ -6,10 +6,10 @@ import re
 import threading
 import uuid
 
-from gpuscale.clusterstate.state import Survey
-from gpuscale.control.actions import Deed
+from gpuscale.clusterstate.state import ClusterState
+from gpuscale.control.actions import ActionRecord
 from gpuscale.control.autoscaler import Autoscaler
-from gpuscale.diagnosis.explainer import Diagnostician
+from gpuscale.diagnosis.explainer import Explainer
 from gpuscale.kube.client import Client, path_of
 from gpuscale.model.codec import Json
 from gpuscale.model.config import NodeGroup
@@ -46,38 +46,38 @@ class Events:
         self._snapshot = snapshot
         self._outbox: queue.Queue[Json] = queue.Queue(_BACKLOG)
         self._said: dict[str, str] = {}
-        self._thought: dict[str, tuple[str, float]] = {}
+        self._explained: dict[str, tuple[str, float]] = {}
         threading.Thread(target=self._send, name="events", daemon=True).start()
 
-    def tell(self, deed: Deed, now: float) -> None:
-        own, on_pods = _REASONS[deed.action]
-        subject = self._snapshot.get(Node, deed.node) or self._snapshot.get(NodeGroup, deed.group)
+    def record(self, entry: ActionRecord, now: float) -> None:
+        own, on_pods = _REASONS[entry.action]
+        subject = self._snapshot.get(Node, entry.node) or self._snapshot.get(NodeGroup, entry.group)
         if own and subject and subject.metadata.uid:
-            self._post(subject, own, deed.message, now, warning=deed.is_warning)
-        for key in deed.pods if on_pods else ():
+            self._post(subject, own, entry.message, now, warning=entry.is_warning)
+        for key in entry.pods if on_pods else ():
             if pod := self._snapshot.get(Pod, key):
-                self._post(pod, on_pods, deed.message, now, warning=deed.is_warning)
+                self._post(pod, on_pods, entry.message, now, warning=entry.is_warning)
 
-    def explain(self, autoscaler: Autoscaler, survey: Survey, plan: Plan, now: float) -> None:
+    def explain(self, autoscaler: Autoscaler, state: ClusterState, plan: Plan, now: float) -> None:
         """Put `why`'s sentence on the pods that wait and the nodes that stay, whenever it changes."""
-        said, thought = {}, {}
-        diagnostician, budget = None, _PODS_PER_STEP
+        said, explained = {}, {}
+        explainer, budget = None, _PODS_PER_STEP
         for waiting in plan.waiting:
             pod = self._snapshot.all(Pod)[waiting.pod]
-            key, gist = f"pod/{pod.key}", _gist(waiting.summary)
-            said[key], (before, at) = self._said.get(key, ""), self._thought.get(key, ("", 0.0))
-            thought[key] = before, at
+            key, timeless = f"pod/{pod.key}", _without_times(waiting.summary)
+            said[key], (before, at) = self._said.get(key, ""), self._explained.get(key, ("", 0.0))
+            explained[key] = before, at
             if (
                 budget
                 and waiting.cause not in ("node-starting", "pod-terminating")
-                and (gist != before or now - at > _RETHINK_AFTER)
+                and (timeless != before or now - at > _RETHINK_AFTER)
             ):
-                diagnostician = diagnostician or Diagnostician(self._snapshot, now, (autoscaler.planner, survey, plan))
-                summary = diagnostician.explain_pod(pod).summary
+                explainer = explainer or Explainer(self._snapshot, now, (autoscaler.planner, state, plan))
+                summary = explainer.explain_pod(pod).summary
                 message = f"{summary} No node is added: {waiting.summary}."
-                budget, thought[key] = budget - 1, (gist, now)
-                if _gist(message) != said[key]:
-                    said[key] = _gist(message)
+                budget, explained[key] = budget - 1, (timeless, now)
+                if _without_times(message) != said[key]:
+                    said[key] = _without_times(message)
                     self._post(pod, "NotTriggerScaleUp", message, now)
         for kept in plan.kept:
             key = f"node/{kept.node}"
@@ -86,8 +86,8 @@ class Events:
             usual = kept.cause in ("node-starting", "being-removed", "utilized", "needed")
             before = self._said.get(key, "utilized")
             if kept.cause != before and not (usual and before in ("node-starting", "utilized", "needed")):
-                self._post(survey.nodes[kept.node].host.node, "NotScaledDown", f"It stays: {kept.summary}.", now)
-        self._said, self._thought = said, thought
+                self._post(state.nodes[kept.node].info.node, "NotScaledDown", f"It stays: {kept.summary}.", now)
+        self._said, self._explained = said, explained
 
     def _post(self, subject: Object, reason: str, message: str, now: float, *, warning: bool = False) -> None:
         kind, meta = KIND_OF[type(subject)], subject.metadata
@@ -119,6 +119,6 @@ class Events:
                 log.debug("an event was dropped", extra={"error": str(error)})
 
 
-def _gist(text: str) -> str:
+def _without_times(text: str) -> str:
     """A countdown or an age that has moved on is no news."""
     return re.sub(r"\b([0-9]+[dhms])+\b", "", text)

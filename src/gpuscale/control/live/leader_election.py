@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 _NAME = "gpuscale"
 
 
-class Leadership:
+class LeaderElection:
     def __init__(
         self,
         client: Client,
@@ -39,7 +39,7 @@ class Leadership:
         self._valid_until = -math.inf
         self._observed: tuple[Json, float] = {}, 0.0
         self._stopped = threading.Event()
-        self._thread = threading.Thread(target=self._campaign, name="leadership", daemon=True)
+        self._thread = threading.Thread(target=self._renew_loop, name="leadership", daemon=True)
 
     @property
     def leading(self) -> bool:
@@ -62,7 +62,7 @@ class Leadership:
                         f"{self._leases}/{_NAME}", {**lease, "spec": {**lease["spec"], "holderIdentity": ""}}
                     )
 
-    def _campaign(self) -> None:
+    def _renew_loop(self) -> None:
         complaint, led = "", False
         while not self._stopped.is_set():
             try:

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-from gpuscale.clusterstate.availability import closed
+from gpuscale.clusterstate.availability import unavailable
 from gpuscale.clusterstate.nodes import Phase
-from gpuscale.clusterstate.state import Survey
-from gpuscale.control.actions import Deed
+from gpuscale.clusterstate.state import ClusterState
+from gpuscale.control.actions import ActionRecord
 from gpuscale.control.groups import ManagedGroup
 from gpuscale.model.kinds import KIND_OF
 from gpuscale.model.snapshot import Snapshot
@@ -63,35 +63,35 @@ class Metrics:
         for struct in snapshot.stale.keys() | snapshot.unknown.keys():
             self._broken.labels(KIND_OF[struct].resource).set(1)
 
-    def count(self, deed: Deed) -> None:
-        if deed.action in self._counters and not deed.dry_run:
-            counter, labels = self._counters[deed.action]
-            counter.labels(*(deed.group, deed.reason)[:labels]).inc(deed.nodes or 1)
+    def count(self, entry: ActionRecord) -> None:
+        if entry.action in self._counters and not entry.dry_run:
+            counter, labels = self._counters[entry.action]
+            counter.labels(*(entry.group, entry.reason)[:labels]).inc(entry.nodes or 1)
 
-    def observe(self, survey: Survey, plan: Plan, groups: Mapping[str, ManagedGroup], now: float) -> None:
+    def observe(self, state: ClusterState, plan: Plan, groups: Mapping[str, ManagedGroup], now: float) -> None:
         counts = Tally[tuple[str, ...]](("waiting_pods", waiting.cause) for waiting in plan.waiting)
         counts.update(("kept_nodes", kept.cause) for kept in plan.kept)
         counts.update(("planned_nodes", removal.group, "down") for removal in plan.scale_down)
         counts.update({("planned_nodes", up.group, "up"): up.add for up in plan.scale_up})
         values: dict[tuple[str, ...], float] = dict(counts)
-        for name, view in survey.groups.items():
-            spec, phases = view.group.spec, Tally(facts.phase for facts in view.nodes)
-            gpus = [each for facts in view.nodes for each in facts.inventory.gpus]
-            obstacle = closed(view, survey.policy, now)
+        for name, group in state.groups.items():
+            spec, phases = group.group.spec, Tally(node.phase for node in group.nodes)
+            gpus = [each for node in group.nodes for each in node.inventory.gpus]
+            obstacle = unavailable(group, state.policy, now)
             values |= {
                 ("group_nodes", name, phase.value): phases[phase] for phase in Phase if phase is not Phase.LEAVING
             }
-            values |= {("group_size", name, "target"): view.size, ("group_size", name, "min"): spec.min_size}
+            values |= {("group_size", name, "target"): group.size, ("group_size", name, "min"): spec.min_size}
             values["group_size", name, "max"] = spec.max_size
             values["group_backed_off", name] = obstacle is not None and obstacle.cause == "group-backed-off"
-            values["group_dry_run", name] = name in groups and bool(groups[name].rival)
+            values["group_dry_run", name] = name in groups and bool(groups[name].other_autoscaler)
             values["group_unused_scale_ups", name] = sum(
-                r.failures for r in view.status.retries if r.reason == "unused"
+                r.failures for r in group.status.retries if r.reason == "unused"
             )
             values["gpus", name, "physical"] = sum(each.physical for each in gpus)
             values["gpus", name, "free"] = sum(each.free for each in gpus)
             if spec.price_per_hour is not None:
-                values["price_per_hour", name] = spec.price_per_hour * view.size
+                values["price_per_hour", name] = spec.price_per_hour * group.size
         self.show(values)
 
     def show(self, values: Mapping[tuple[str, ...], float]) -> None:

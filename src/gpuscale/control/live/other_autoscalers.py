@@ -3,7 +3,7 @@
 import re
 import time
 
-from gpuscale.clusterstate.state import GroupView
+from gpuscale.clusterstate.state import GroupInfo
 from gpuscale.kube.client import Client, path_of
 from gpuscale.model.errors import ClusterError
 from gpuscale.providers.registry import name_at_provider
@@ -17,21 +17,21 @@ _READ_EVERY = 30.0
 _ALIVE_FOR = 600.0
 
 
-class Rivals:
+class OtherAutoscalers:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._read_at = -_READ_EVERY
         self._claimed: list[str] = []
 
-    def of(self, view: GroupView) -> str:
-        for facts in view.nodes:
-            node = facts.host.node
+    def of(self, group: GroupInfo) -> str:
+        for node_state in group.nodes:
+            node = node_state.info.node
             for taint in node.spec.taints:
                 if taint.key in _TAINTS:
                     return f"{_TAINTS[taint.key]} has tainted its node {node.name}"
-            if "karpenter.sh/nodepool" in facts.host.labels:
+            if "karpenter.sh/nodepool" in node_state.info.labels:
                 return f"Karpenter owns its node {node.name}"
-        name = name_at_provider(view.group)
+        name = name_at_provider(group.group)
         if name and any(
             claimed == name or claimed.endswith(f"/{name}") for claimed in self._cluster_autoscaler_groups()
         ):

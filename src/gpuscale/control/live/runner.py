@@ -7,13 +7,13 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from gpuscale.control.actions import Deed
+from gpuscale.control.actions import ActionRecord
 from gpuscale.control.fencing import FencedProvider
 from gpuscale.control.live.clock import SteadyClock
 from gpuscale.control.live.events import Events
-from gpuscale.control.live.leader_election import Leadership
+from gpuscale.control.live.leader_election import LeaderElection
 from gpuscale.control.live.metrics import Metrics
-from gpuscale.control.live.other_autoscalers import Rivals
+from gpuscale.control.live.other_autoscalers import OtherAutoscalers
 from gpuscale.control.live.term import Term
 from gpuscale.control.threads import ThreadPool
 from gpuscale.model.config import NodeGroup
@@ -52,7 +52,7 @@ class Runner:
         self._settings = settings
         connections = settings.connections
         self._wake, self._stopping = threading.Event(), False
-        self._leadership = Leadership(
+        self._election = LeaderElection(
             connections.cluster, connections.namespace, settings.lease_seconds, self._wake.set
         )
         self._client = connections.cluster.fenced(self._check_may_write)
@@ -60,7 +60,7 @@ class Runner:
         self._snapshot = self._watch.snapshot
         self._events = Events(self._client, self._snapshot)
         self._kubelet = Kubelet(self._client, self._snapshot)
-        self._rivals = Rivals(self._client)
+        self._other_autoscalers = OtherAutoscalers(self._client)
         self._threads = ThreadPool()
         self._clock = SteadyClock(lambda: time.time() + settings.clock_offset, time.monotonic)
         self._term: Term | None = None
@@ -92,9 +92,9 @@ class Runner:
         finally:
             self._watch.stop()
             self._threads.stop()
-        if self._term and self._leadership.leading:
-            self._term.autoscaler.removals.abandon_all("gpuscale is stopping", self._clock.now())
-        self._leadership.resign()
+        if self._term and self._election.leading:
+            self._term.autoscaler.scale_down.abandon_all("gpuscale is stopping", self._clock.now())
+        self._election.resign()
         log.info("stopped")
 
     def _prepare(self) -> None:
@@ -111,7 +111,7 @@ class Runner:
         if not any(snapshot.all(struct) for struct in CONFIGURATION):
             log.warning("no NodeGroup yet; apply some, or give them with -f")
         if not self._settings.dry_run:
-            self._leadership.start()
+            self._election.start()
         log.info("watching", extra={"nodes": len(snapshot.all(Node)), "dryRun": self._settings.dry_run})
 
     def _pause(self, until: float, rest: float = _LEAST_PAUSE) -> None:
@@ -132,7 +132,7 @@ class Runner:
 
     def _turn(self) -> float:
         """Returns how long nothing needs doing, unless the cluster changes."""
-        acting = self._settings.dry_run or self._leadership.leading
+        acting = self._settings.dry_run or self._election.leading
         scan_interval = self._snapshot.policy.scan_interval.seconds
         self.metrics.leading.set(acting and not self._settings.dry_run)
         self.metrics.observe_watches(self._snapshot)
@@ -156,30 +156,30 @@ class Runner:
 
     def _step(self) -> float:
         if self._term is None or self._term.is_over:
-            leadership = None if self._settings.dry_run else self._leadership
+            election = None if self._settings.dry_run else self._election
             self._term = Term(
                 self._snapshot,
                 self._settings.connections,
-                leadership,
+                election,
                 self._provider,
                 self._record,
                 self._threads,
-                self._rivals.of,
+                self._other_autoscalers.of,
             )
         autoscaler, now, due = self._term.autoscaler, self._clock.now(), math.inf
         step = autoscaler.step(now)
         plan = step.decision.plan
         for note in plan.notes:
             self._say(logging.WARNING, "note", note)
-        self.metrics.observe(step.survey, plan, autoscaler.groups, now)
-        self.metrics.invalid.set(len(step.survey.faults) + len(self._snapshot.invalid))
+        self.metrics.observe(step.state, plan, autoscaler.groups, now)
+        self.metrics.invalid.set(len(step.state.errors) + len(self._snapshot.invalid))
         self.metrics.last_loop.set_to_current_time()
         if not self._settings.dry_run:
-            self._events.explain(autoscaler, step.survey, plan, now)
+            self._events.explain(autoscaler, step.state, plan, now)
             reports = [
-                (m.group, m.state.report)
+                (m.group, m.memory.report)
                 for m in autoscaler.groups.values()
-                if m.state.report and not m.state.out_of_reach
+                if m.memory.report and not m.memory.provider_error
             ]
             due = self._kubelet.work(reports, self._clock.now())
         self._term.save(step, now)
@@ -206,21 +206,21 @@ class Runner:
             f"has other nodes ({listed(others, 2)}); give --allow-sandbox-with-other-nodes if that is meant"
         )
 
-    def _record(self, deed: Deed) -> None:
+    def _record(self, entry: ActionRecord) -> None:
         fields = {
-            "group": deed.group,
-            "node": deed.node,
-            "nodes": deed.nodes,
-            "reason": deed.reason,
-            "dryRun": deed.dry_run,
+            "group": entry.group,
+            "node": entry.node,
+            "nodes": entry.nodes,
+            "reason": entry.reason,
+            "dryRun": entry.dry_run,
         }
-        level = logging.WARNING if deed.is_warning else logging.INFO
+        level = logging.WARNING if entry.is_warning else logging.INFO
         # These come up on every loop for as long as they hold.
-        standing = deed.dry_run or deed.action == "notice"
-        if self._say(level, deed.action, deed.message, {k: v for k, v in fields.items() if v}, once=standing):
-            self.metrics.count(deed)
-            if not deed.dry_run and not self._settings.dry_run:
-                self._events.tell(deed, self._clock.now())
+        verdict = entry.dry_run or entry.action == "notice"
+        if self._say(level, entry.action, entry.message, {k: v for k, v in fields.items() if v}, once=verdict):
+            self.metrics.count(entry)
+            if not entry.dry_run and not self._settings.dry_run:
+                self._events.record(entry, self._clock.now())
 
     def _say(
         self, level: int, what: str, detail: str, fields: Mapping[str, object] | None = None, *, once: bool = True

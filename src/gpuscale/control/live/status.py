@@ -5,9 +5,9 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from gpuscale.clusterstate.availability import closed
+from gpuscale.clusterstate.availability import unavailable
 from gpuscale.clusterstate.nodes import Phase
-from gpuscale.clusterstate.state import GroupView, Survey
+from gpuscale.clusterstate.state import ClusterState, GroupInfo
 from gpuscale.control.autoscaler import Autoscaler
 from gpuscale.control.groups import ManagedGroup
 from gpuscale.kube.client import ApiError, Client, path_of
@@ -36,30 +36,30 @@ class StatusWriter:
             if error.status != 403:
                 raise
 
-    def write(self, autoscaler: Autoscaler, survey: Survey, now: float) -> None:
+    def write(self, autoscaler: Autoscaler, state: ClusterState, now: float) -> None:
         snapshot = autoscaler.planner.snapshot
         faults = {name: why for (struct, name), why in snapshot.invalid.items() if struct is NodeGroup}
         writes = [partial(self._mark_unreadable, name, why, now) for name, why in faults.items()]
-        faults |= {f.obj.name: f"{f.field}: {f.message}" for f in survey.faults if isinstance(f.obj, NodeGroup)}
+        faults |= {f.obj.name: f"{f.field}: {f.message}" for f in state.errors if isinstance(f.obj, NodeGroup)}
         for name, managed in autoscaler.groups.items():
             if (NodeGroup, name) in snapshot.invalid:
                 continue
             key = name, managed.group.metadata.uid
             last = self._written.get(key, managed.group.status)
-            status, view = managed.state.status, survey.groups.get(name)
+            status, group = managed.memory.status, state.groups.get(name)
             conditions = [_condition("Valid", faults.get(name, ""), "Invalid")]
-            if view:
-                conditions += _conditions(view, managed, survey, now)
-                phases = [facts.phase for facts in view.nodes]
+            if group:
+                conditions += _conditions(group, managed, state, now)
+                phases = [node_state.phase for node_state in group.nodes]
                 status = replace(
                     status,
-                    target_size=view.size if managed.state.report else last.target_size,
+                    target_size=group.size if managed.memory.report else last.target_size,
                     ready_nodes=phases.count(Phase.READY),
-                    starting_nodes=phases.count(Phase.STARTING) + view.unregistered,
+                    starting_nodes=phases.count(Phase.STARTING) + group.unregistered,
                     unneeded_since={
                         node: moment(since)
-                        for node, since in sorted(autoscaler.removals.unneeded_since.items())
-                        if survey.nodes[node].group == name
+                        for node, since in sorted(autoscaler.scale_down.unneeded_since.items())
+                        if state.nodes[node].group == name
                     },
                     retries=_newest(status.retries),
                 )
@@ -124,22 +124,22 @@ def _condition(name: str, problem: str, reason: str, otherwise: str = "") -> Con
     return Condition(name, "False", reason, problem) if problem else Condition(name, "True", otherwise or name)
 
 
-def _conditions(view: GroupView, managed: ManagedGroup, survey: Survey, now: float) -> list[Condition]:
-    template, obstacle = view.template, closed(view, survey.policy, now)
-    backoff = view.status.backoff
+def _conditions(group: GroupInfo, managed: ManagedGroup, state: ClusterState, now: float) -> list[Condition]:
+    template, obstacle = group.template, unavailable(group, state.policy, now)
+    backoff = group.status.backoff
     # Not the obstacle's own words while backed off: its countdown would rewrite the status on every loop.
     problem = obstacle.summary if obstacle else ""
     if backoff and problem.startswith("it is backed off"):
         problem = f"{backoff.reason}: {backoff.message}"
     if problem.startswith("it is slowed"):
-        problem = next(retry.message for retry in view.status.retries if retry.reason == "unused")
-    correction = view.status.template_correction if view.template is not view.promised else None
+        problem = next(retry.message for retry in group.status.retries if retry.reason == "unused")
+    correction = group.status.template_correction if group.template is not group.uncorrected else None
     return [
         _condition(
             "CanScaleFromZero", template.problem, "UnknownTemplate", "Learned" if template.learned else "Predicted"
         ),
         _condition("CanGrow", problem, "Paused" if obstacle and obstacle.cause == "group-paused" else "BackedOff"),
-        _condition("SoleAutoscaler", managed.rival, "DryRun"),
+        _condition("SoleAutoscaler", managed.other_autoscaler, "DryRun"),
         _condition("TemplateMatches", correction.message if correction else "", "TooHopeful"),
     ]
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from gpuscale.clusterstate.state import GroupView
+from gpuscale.clusterstate.state import GroupInfo
 from gpuscale.control.actions import Record
 from gpuscale.control.autoscaler import Autoscaler, Step
 from gpuscale.control.fencing import Fence, FencedProvider
 from gpuscale.control.live.api_actions import ApiActions
-from gpuscale.control.live.leader_election import Leadership
+from gpuscale.control.live.leader_election import LeaderElection
 from gpuscale.control.live.status import StatusWriter
 from gpuscale.control.threads import Threads
 from gpuscale.kube.client import ApiError
@@ -31,15 +31,15 @@ class Term:
         self,
         snapshot: Snapshot,
         connections: Connections,
-        leadership: Leadership | None,
+        election: LeaderElection | None,
         make_provider: Callable[[NodeGroup, Connections], Provider],
         record: Record,
         threads: Threads,
-        find_rival: Callable[[GroupView], str],
+        find_other_autoscaler: Callable[[GroupInfo], str],
     ) -> None:
         """With no leadership, it is a dry run."""
-        self._leadership = leadership
-        self._number = leadership.term if leadership else 0
+        self._election = election
+        self._number = election.term if election else 0
         self._connections = connections
         self._make_provider = make_provider
         self.client = connections.cluster.fenced(self.check_may_write)
@@ -52,32 +52,32 @@ class Term:
             ApiActions(self.client),
             self._provider,
             record,
-            dry_run=leadership is None,
+            dry_run=election is None,
             threads=threads,
-            find_rival=find_rival,
+            find_other_autoscaler=find_other_autoscaler,
             save_status=self._statuses.write_ahead,
         )
 
     @property
     def is_over(self) -> bool:
-        return self._leadership is not None and self._leadership.term != self._number
+        return self._election is not None and self._election.term != self._number
 
     def check_may_write(self) -> None:
-        if self._leadership is None:
+        if self._election is None:
             raise ClusterError("this is a dry run")
-        if not self._leadership.leading or self.is_over:
+        if not self._election.leading or self.is_over:
             raise ClusterError("this replica does not hold the lease")
 
     def save(self, step: Step, now: float) -> None:
-        if self._leadership:
-            self._statuses.write(self.autoscaler, step.survey, now)
+        if self._election:
+            self._statuses.write(self.autoscaler, step.state, now)
 
     def _recall_statuses(self, snapshot: Snapshot) -> None:
         try:
             for record in list_kind(self.client, KIND_OF[StatusRecord], "v1", self._connections.namespace)[0]:
                 store(snapshot, record)
         except ApiError as error:
-            if error.status != 403 or self._leadership:
+            if error.status != 403 or self._election:
                 raise
         recall_statuses(snapshot)
 

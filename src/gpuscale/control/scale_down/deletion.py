@@ -7,7 +7,7 @@ server just before the call.
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from gpuscale.clusterstate.state import Survey
+from gpuscale.clusterstate.state import ClusterState
 from gpuscale.control.actions import Actions, Fresh
 from gpuscale.control.groups import ManagedGroup
 from gpuscale.model.errors import ClusterError
@@ -47,19 +47,19 @@ class DeletionGate:
         self.attempts: dict[str, float] = {}
         """For each node whose machine's deletion was asked for, when that call can last have been under way."""
 
-    def obstacle_to_resizing(self, managed: ManagedGroup, survey: Survey) -> str:
+    def obstacle_to_resizing(self, managed: ManagedGroup, state: ClusterState) -> str:
         name = managed.group.name
         if stale := self._snapshot.staleness():
             return f"the view of the cluster is stale ({stale})"
-        if survey.policy.paused or managed.group.spec.paused:
+        if state.policy.paused or managed.group.spec.paused:
             return "scaling is paused"
-        if name not in survey.groups:
+        if name not in state.groups:
             return f"group {name} cannot be used"
-        return survey.policy_problem or self._dry_run_reason(name) or managed.state.out_of_reach
+        return state.policy_problem or self._dry_run_reason(name) or managed.memory.provider_error
 
-    def obstacle(self, managed: ManagedGroup, survey: Survey) -> str:
+    def obstacle(self, managed: ManagedGroup, state: ClusterState) -> str:
         """Why none of the group's machines may be deleted now, and no pod evicted for that."""
-        return self.obstacle_to_resizing(managed, survey) or unreadable_kind(self._snapshot)
+        return self.obstacle_to_resizing(managed, state) or unreadable_kind(self._snapshot)
 
     def inspect(self, known: Node, now: float) -> Inspection:
         """The node first: once its taint is confirmed, its pods are all that the scheduler will have put there."""
@@ -92,8 +92,8 @@ class DeletionGate:
                 ending.append(pod)
         return ending
 
-    def delete_node(self, node: Node, managed: ManagedGroup, survey: Survey, now: float) -> None:
-        self._check(node.spec.provider_id, managed, survey)
+    def delete_node(self, node: Node, managed: ManagedGroup, state: ClusterState, now: float) -> None:
+        self._check(node.spec.provider_id, managed, state)
         found = self.inspect(node, now)
         if left := [*(each.obj for each in found.living), *found.ending]:
             raise KeepError(f"pod {left[0].key} is still on it")
@@ -102,9 +102,9 @@ class DeletionGate:
         self.attempts[node.name] = now
         managed.delete(node.spec.provider_id, now)
 
-    def delete_unregistered(self, provider_id: str, managed: ManagedGroup, survey: Survey, now: float) -> None:
+    def delete_unregistered(self, provider_id: str, managed: ManagedGroup, state: ClusterState, now: float) -> None:
         """A machine is taken to have no node only if every node and pod is accounted for."""
-        self._check(provider_id, managed, survey)
+        self._check(provider_id, managed, state)
         nodes = self._actions.list_nodes()
         for node in nodes:
             ours = managed.group.selector.items() <= node.metadata.labels.items()
@@ -119,8 +119,8 @@ class DeletionGate:
                 raise KeepError(f"pods are bound to {name}, which has no Node object and may be this machine")
         managed.delete(provider_id, now)
 
-    def _check(self, provider_id: str, managed: ManagedGroup, survey: Survey) -> None:
-        if obstacle := self.obstacle(managed, survey):
+    def _check(self, provider_id: str, managed: ManagedGroup, state: ClusterState) -> None:
+        if obstacle := self.obstacle(managed, state):
             raise ClusterError(obstacle)
         if not managed.keeps(provider_id):
             raise KeepError(f"its providerID, {provider_id or 'none'}, is not in the group")

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from gpuscale.clusterstate.retries import workload_of
-from gpuscale.clusterstate.state import Survey
-from gpuscale.control.actions import Actions, Deed, Fresh, Record
+from gpuscale.clusterstate.state import ClusterState
+from gpuscale.control.actions import ActionRecord, Actions, Fresh, Record
 from gpuscale.control.groups import ManagedGroup
 from gpuscale.control.scale_down.deletion import DeletionGate, KeepError, NodeGoneError
 from gpuscale.model.errors import ClusterError
@@ -12,7 +12,7 @@ from gpuscale.model.nodes import DRAIN_TAINT, Node
 from gpuscale.model.pods import Pod
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.planning.plan import Removal
-from gpuscale.planning.scale_down.blocking_pods import first_protection
+from gpuscale.planning.scale_down.blocking_pods import first_blocking_pod
 from gpuscale.providers.interface import ProviderError
 
 _POLL = 1.0
@@ -78,8 +78,8 @@ class Drain:
                 elif node.name in self._taint_seen and self._tainted_at is not None and not node.has_taint(DRAIN_TAINT):
                     raise KeepError(f"the taint was taken off node {node.name}")
 
-    def advance(self, removals: Mapping[str, Removal], survey: Survey, now: float) -> None:
-        """`removals` is the plan as just made."""
+    def advance(self, removals: Mapping[str, Removal], state: ClusterState, now: float) -> None:
+        """`scale_down` is the plan as just made."""
         self.due = now + _POLL
         if not self.evicting:
             self._removals |= {name: removals[name] for name in self.nodes if name in removals}
@@ -88,12 +88,12 @@ class Drain:
                 for node in self.nodes.values():
                     self._actions.set_taint(node, DRAIN_TAINT, True)
                 self._tainted_at = now
-            if now < (settled := self._tainted_at + survey.policy.scale_down.delay_after_taint.seconds):
+            if now < (settled := self._tainted_at + state.policy.scale_down.delay_after_taint.seconds):
                 self.due = settled
-            elif self._empty(survey, now):
+            elif self._empty(state, now):
                 for node in self._remaining:
                     self._asked_to_delete.add(node.name)
-                    self._gate.delete_node(node, self.managed, survey, now)
+                    self._gate.delete_node(node, self.managed, state, now)
                     self._note_deleted(node.name, now)
         except NodeGoneError:
             if not self._asked_to_delete:  # else the watch is about to show it too
@@ -103,18 +103,18 @@ class Drain:
                 raise KeepError(str(error)) from None
             self.obstacle, self.due = str(error), now + _RETRY
 
-    def _empty(self, survey: Survey, now: float) -> bool:
+    def _empty(self, state: ClusterState, now: float) -> bool:
         """Returns whether all of its nodes are."""
         found = [self._gate.inspect(node, now) for node in self._remaining]
         living = [fresh for each in found for fresh in each.living]
         pods, finished = [fresh.obj for fresh in living], [pod for each in found for pod in each.finished]
         self._note_returns([*pods, *finished])
-        if keep := first_protection(pods, self._snapshot):
-            raise KeepError(keep.summary)
+        if blocker := first_blocking_pod(pods, self._snapshot):
+            raise KeepError(blocker.summary)
         landed = [pod for pod in pods if _identity(pod) not in self._pods_at_start] if self.evicting else []
         if landed := landed or list(self.returned.values()):
             raise KeepError(f"pod {landed[0].key} landed on it during the drain")
-        if obstacle := self._gate.obstacle(self.managed, survey) or self._unplanned(pods):
+        if obstacle := self._gate.obstacle(self.managed, state) or self._unplanned(pods):
             self.obstacle = obstacle
             return False
         if not self.evicting:
@@ -140,7 +140,7 @@ class Drain:
         self.evicted.append(pod)
         if self._actions.evict(pod, fresh.version):
             message = f"evicted pod {pod.key} to remove node {node}"
-            self._record(Deed(now, "eviction", self.managed.group.name, message, node=node, pods=(pod.key,)))
+            self._record(ActionRecord(now, "eviction", self.managed.group.name, message, node=node, pods=(pod.key,)))
         else:
             self.evicted.pop()
             self.obstacle, self.due = f"a disruption budget refuses the eviction of {pod.key}", now + _RETRY
@@ -157,7 +157,7 @@ class Drain:
         self.deleted.add(name)
         removal = self._removals[name]
         message = f"removed node {name} from {removal.group}: {removal.summary}"
-        self._record(Deed(now, "scale-down", removal.group, message, 1, name, reason=removal.reason))
+        self._record(ActionRecord(now, "scale-down", removal.group, message, 1, name, reason=removal.reason))
 
 
 def _identity(pod: Pod) -> str:

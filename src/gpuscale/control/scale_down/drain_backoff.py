@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from gpuscale.clusterstate.nodes import Phase
 from gpuscale.clusterstate.retries import workload_of
-from gpuscale.clusterstate.state import GroupView, Survey
+from gpuscale.clusterstate.state import ClusterState, GroupInfo
 from gpuscale.control.backoff import doubled, forget, postpone
 from gpuscale.control.groups import ManagedGroup
 from gpuscale.control.scale_down.drain import Drain
@@ -27,19 +27,19 @@ class DrainBackoff:
         for pod in drain.evicted:
             self._evicted[workload_of(pod)] = drain.managed.group.name, now + _REPLACED_WITHIN
 
-    def note_abandoned(self, drain: Drain, reason: str, survey: Survey, now: float, *, futile: bool) -> None:
+    def note_abandoned(self, drain: Drain, reason: str, state: ClusterState, now: float, *, futile: bool) -> None:
         for workload, pod in drain.returned.items():
-            facts = survey.nodes.get(pod.spec.node_name)
-            if facts and facts.phase is Phase.READY:
+            node = state.nodes.get(pod.spec.node_name)
+            if node and node.phase is Phase.READY:
                 message = f"a pod of {workload} was evicted, and its replacement landed on the same node"
                 postpone(drain.managed, "pinned", [workload], message, lambda _: None, now)
         if evicted := set(map(workload_of, drain.evicted)) - {""}:
             message = (
                 f"pods were evicted from {listed(drain.nodes)} for nothing ({reason}), so their workloads are spared"
             )
-            self._postpone(drain.managed, "evicted-in-vain", evicted, message, survey.policy, now)
+            self._postpone(drain.managed, "evicted-in-vain", evicted, message, state.policy, now)
         if futile:
-            self.note_failure(drain.managed, drain.nodes.keys() - drain.deleted, reason, survey.policy, now)
+            self.note_failure(drain.managed, drain.nodes.keys() - drain.deleted, reason, state.policy, now)
 
     def note_failure(
         self, managed: ManagedGroup, nodes: Iterable[str], reason: str, policy: PolicySpec, now: float
@@ -70,10 +70,10 @@ class DrainBackoff:
         postpone(managed, reason, names, message, lambda failures: doubled(max(first, 1), failures, most), now)
 
 
-def forget_drains(managed: ManagedGroup, view: GroupView, survey: Survey, now: float) -> None:
+def forget_drains(managed: ManagedGroup, group: GroupInfo, state: ClusterState, now: float) -> None:
     def is_over(reason: RetryReason, name: str) -> bool:
         if reason == "pinned":
-            return not any(workload_of(pod) == name for facts in view.nodes for pod in facts.pods)
-        return reason == "drain-failed" and name not in survey.nodes
+            return not any(workload_of(pod) == name for node in group.nodes for pod in node.pods)
+        return reason == "drain-failed" and name not in state.nodes
 
     forget(managed, now, is_over)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from collections.abc import Set as AbstractSet
 
-from gpuscale.clusterstate.state import Survey
+from gpuscale.clusterstate.state import ClusterState
 from gpuscale.control.actions import Actions
 from gpuscale.control.groups import ManagedGroup
 from gpuscale.model.errors import ClusterError
@@ -31,13 +31,13 @@ class Leftovers:
         self._given_up[node.name] = node
 
     def clear(
-        self, survey: Survey, groups: Mapping[str, ManagedGroup], draining: AbstractSet[str], now: float
+        self, state: ClusterState, groups: Mapping[str, ManagedGroup], draining: AbstractSet[str], now: float
     ) -> float:
         """Returns when to look again."""
         nodes = {
-            name: facts.host.node
-            for name, facts in survey.nodes.items()
-            if facts.draining or name in self._attempts or DELETING in facts.host.node.metadata.annotations
+            name: node_state.info.node
+            for name, node_state in state.nodes.items()
+            if node_state.draining or name in self._attempts or DELETING in node_state.info.node.metadata.annotations
         }
         self._given_up = {name: node for name, node in self._given_up.items() if name not in draining}
         self.tainted, self.error, due = set(), None, math.inf
@@ -48,8 +48,8 @@ class Leftovers:
             if name in draining or (name in self._given_up and self._untaint(node, now)):
                 continue
             if owner is None:
-                managed = groups.get(survey.nodes[name].group) if name in survey.nodes else None
-                self.tainted |= {name} if name in self._given_up or (managed and not managed.state.report) else set()
+                managed = groups.get(state.nodes[name].group) if name in state.nodes else None
+                self.tainted |= {name} if name in self._given_up or (managed and not managed.memory.report) else set()
             elif not self._stays(name, owner) or not self._untaint(node, now, settled=name in self._attempts):
                 self.tainted.add(name)
                 due = min(due, max(self._attempts.get(name, -math.inf) + _DOUBT, now + _RETRY))
@@ -60,7 +60,7 @@ class Leftovers:
             self._untaint(node, now)
 
     def _stays(self, name: str, owner: ManagedGroup) -> bool:
-        return not owner.state.out_of_reach and owner.report_asked_at >= self._attempts.get(name, -math.inf) + _DOUBT
+        return not owner.memory.provider_error and owner.report_asked_at >= self._attempts.get(name, -math.inf) + _DOUBT
 
     def _untaint(self, node: Node, now: float, *, settled: bool = False) -> bool:
         """`settled` says that any deletion that was asked for is known to have come to nothing."""

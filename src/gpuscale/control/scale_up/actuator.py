@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 
 from msgspec.structs import replace
 
-from gpuscale.clusterstate.state import Survey
-from gpuscale.control.actions import Deed, Record
+from gpuscale.clusterstate.state import ClusterState
+from gpuscale.control.actions import ActionRecord, Record
 from gpuscale.control.backoff import back_off
 from gpuscale.control.groups import ManagedGroup, refresh
 from gpuscale.control.threads import Threads
@@ -26,7 +26,7 @@ _NEEDED_TO_BUY = (Node, Pod, ResourceSlice, NodeGroup, AutoscalingPolicy)
 """Without a current view of these, a pause or a limit may be missed, or a node bought that is there already."""
 
 
-class Growth:
+class ScaleUpActuator:
     def __init__(self, snapshot: Snapshot, threads: Threads, save_status: SaveStatus, record: Record) -> None:
         self._snapshot = snapshot
         self._threads = threads
@@ -36,35 +36,39 @@ class Growth:
         self.bought_for: list[str] = []
         """The pods of the last call."""
 
-    def carry_out(self, decision: Decision, survey: Survey, groups: Mapping[str, ManagedGroup], now: float) -> bool:
+    def carry_out(
+        self, decision: Decision, state: ClusterState, groups: Mapping[str, ManagedGroup], now: float
+    ) -> bool:
         """Returns whether something came to light that calls for planning again."""
         self.bought_for = []
         wanted = decision.plan.scale_up if now >= self.not_before else []
         if wanted and (stale := self._snapshot.staleness(*_NEEDED_TO_BUY)):
-            self._record(Deed(now, "notice", "", f"no node is added while the view of the cluster is stale ({stale})"))
+            self._record(
+                ActionRecord(now, "notice", "", f"no node is added while the view of the cluster is stale ({stale})")
+            )
             return False
         # Growth is to an absolute size, so it must start from the size that the group has at this moment.
-        before = {up.group: groups[up.group].state.report for up in wanted}
+        before = {up.group: groups[up.group].memory.report for up in wanted}
         refresh([groups[name] for name in before], now - 0.001, now, self._threads)
-        if any(groups[name].state.out_of_reach or groups[name].state.report != was for name, was in before.items()):
+        if any(groups[name].memory.provider_error or groups[name].memory.report != was for name, was in before.items()):
             return True
         if any(groups[name].awaited for name in before):
             return False
         for up in wanted:
-            if not self._grow(up, groups[up.group], decision, survey, now):
+            if not self._grow(up, groups[up.group], decision, state, now):
                 return True
-            if survey.policy.max_nodes_per_step:
-                self.not_before = now + survey.policy.scan_interval.seconds
+            if state.policy.max_nodes_per_step:
+                self.not_before = now + state.policy.scan_interval.seconds
         return False
 
-    def _grow(self, up: ScaleUp, managed: ManagedGroup, decision: Decision, survey: Survey, now: float) -> bool:
+    def _grow(self, up: ScaleUp, managed: ManagedGroup, decision: Decision, state: ClusterState, now: float) -> bool:
         """Returns whether the plan still holds."""
-        pods, size = _pods_of(up), survey.groups[up.group].size
+        pods, size = _pods_of(up), state.groups[up.group].size
         target = size + up.add
         # Ahead of the call: a successor that cannot reach the provider must still count these machines.
         try:
             self._save_status(
-                managed.group, replace(managed.state.status, target_size=target, last_scale_up=moment(now))
+                managed.group, replace(managed.memory.status, target_size=target, last_scale_up=moment(now))
             )
         except ClusterError as error:
             raise ClusterError(
@@ -73,20 +77,18 @@ class Growth:
         try:
             managed.grow(target, now)
         except ProviderError as error:
-            back_off(managed, error.kind, str(error), pods, survey.policy, self._record, now)
+            back_off(managed, error.kind, str(error), pods, state.policy, self._record, now)
             return False
         managed.set_status(last_scale_up=moment(now))
-        managed.requests.add(
-            (p for p in decision.purchases if p.group == up.group), survey.groups[up.group].digest, now
-        )
+        managed.requests.add((p for p in decision.new_nodes if p.group == up.group), state.groups[up.group].digest, now)
         self.bought_for += pods
         message = f"adding {counted(up.add, 'node')} to {up.group} ({size} to {target}) {_purpose(up)}"
-        self._record(Deed(now, "scale-up", up.group, message, up.add, pods=pods))
-        return not (managed.state.report and managed.state.report.failure)
+        self._record(ActionRecord(now, "scale-up", up.group, message, up.add, pods=pods))
+        return not (managed.memory.report and managed.memory.report.failure)
 
     def report_only(self, up: ScaleUp, now: float) -> None:
         message = f"would add {counted(up.add, 'node')} to {up.group} {_purpose(up)}"
-        self._record(Deed(now, "scale-up", up.group, message, up.add, dry_run=True))
+        self._record(ActionRecord(now, "scale-up", up.group, message, up.add, dry_run=True))
 
 
 def _pods_of(up: ScaleUp) -> tuple[str, ...]:

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from gpuscale.clusterstate.state import GroupView, Survey
-from gpuscale.control.actions import Deed, Record
+from gpuscale.clusterstate.state import ClusterState, GroupInfo
+from gpuscale.control.actions import ActionRecord, Record
 from gpuscale.control.backoff import back_off, note_success
 from gpuscale.control.groups import ManagedGroup
 from gpuscale.control.requests import Stage, Transition
@@ -23,51 +23,58 @@ class Deadlines:
         """For each group whose failed requests are still there. Looking for a machine's node lists every node."""
 
     def enforce(
-        self, managed: ManagedGroup, view: GroupView, survey: Survey, transitions: Sequence[Transition], now: float
+        self,
+        managed: ManagedGroup,
+        group: GroupInfo,
+        state: ClusterState,
+        transitions: Sequence[Transition],
+        now: float,
     ) -> None:
-        deadline = show_duration(view.provision_time)
+        deadline = show_duration(group.provision_time)
         for request, _, reached in transitions:
             if reached is Stage.READY:
                 note_success(managed, now)
             elif reached is Stage.FAILED_BOOT:
-                facts = survey.nodes[request.node]
-                lacking = listed(sorted(view.template.required - facts.inventory.offered))
-                fault = f"did not offer {lacking}" if facts.ready and lacking else "did not become ready"
-                self._back_off(managed, "failed-boot", f"node {request.node} {fault} within {deadline}", survey, now)
+                node = state.nodes[request.node]
+                lacking = listed(sorted(group.template.required - node.inventory.offered))
+                fault = f"did not offer {lacking}" if node.ready and lacking else "did not become ready"
+                self._back_off(managed, "failed-boot", f"node {request.node} {fault} within {deadline}", state, now)
             elif reached is Stage.UNREGISTERED and request.digest:
-                self._back_off(managed, "failed-boot", f"its machines did not register within {deadline}", survey, now)
+                self._back_off(managed, "failed-boot", f"its machines did not register within {deadline}", state, now)
         if not managed.requests.at(Stage.UNFILLED, Stage.UNREGISTERED):
-            self.next_try.pop(view.name, None)
-        elif transitions or now >= self.next_try.get(view.name, now):
-            self.next_try[view.name] = now + _RETRY
+            self.next_try.pop(group.name, None)
+        elif transitions or now >= self.next_try.get(group.name, now):
+            self.next_try[group.name] = now + _RETRY
             try:
-                self._cancel_unfilled(managed, deadline, survey, now)
-                self._delete_unregistered(managed, deadline, survey, now)
+                self._cancel_unfilled(managed, deadline, state, now)
+                self._delete_unregistered(managed, deadline, state, now)
             except ClusterError as error:
-                self._record(Deed(now, "notice", view.name, f"a request that failed could not be withdrawn: {error}"))
+                self._record(
+                    ActionRecord(now, "notice", group.name, f"a request that failed could not be withdrawn: {error}")
+                )
 
-    def _back_off(self, managed: ManagedGroup, reason: str, message: str, survey: Survey, now: float) -> None:
+    def _back_off(self, managed: ManagedGroup, reason: str, message: str, state: ClusterState, now: float) -> None:
         pods = tuple(pod for request in managed.requests.open for pod in request.purpose.pods)
-        back_off(managed, reason, message, pods, survey.policy, self._record, now)
+        back_off(managed, reason, message, pods, state.policy, self._record, now)
 
-    def _cancel_unfilled(self, managed: ManagedGroup, deadline: str, survey: Survey, now: float) -> None:
-        unfilled, report = managed.requests.at(Stage.UNFILLED), managed.state.report
-        if unfilled and report and not self._gate.obstacle_to_resizing(managed, survey):
+    def _cancel_unfilled(self, managed: ManagedGroup, deadline: str, state: ClusterState, now: float) -> None:
+        unfilled, report = managed.requests.at(Stage.UNFILLED), managed.memory.report
+        if unfilled and report and not self._gate.obstacle_to_resizing(managed, state):
             unexplained = "timeout", f"{counted(len(unfilled), 'machine')} did not come within {deadline}"
             reason, message = (report.failure.kind, report.failure.message) if report.failure else unexplained
-            self._back_off(managed, reason, message, survey, now)
+            self._back_off(managed, reason, message, state, now)
             managed.take_back(now)
 
-    def _delete_unregistered(self, managed: ManagedGroup, deadline: str, survey: Survey, now: float) -> None:
+    def _delete_unregistered(self, managed: ManagedGroup, deadline: str, state: ClusterState, now: float) -> None:
         name = managed.group.name
         for machine in sorted(request.provider_id for request in managed.requests.at(Stage.UNREGISTERED)):
-            if self._gate.obstacle(managed, survey):
+            if self._gate.obstacle(managed, state):
                 return
             try:
-                self._gate.delete_unregistered(machine, managed, survey, now)
+                self._gate.delete_unregistered(machine, managed, state, now)
             except KeepError as reason:
-                self._record(Deed(now, "notice", name, f"machine {machine} is kept: {reason}"))
+                self._record(ActionRecord(now, "notice", name, f"machine {machine} is kept: {reason}"))
                 continue
             message = f"deleted machine {machine}, which never registered"
-            self._record(Deed(now, "scale-down", name, message, 1, reason="unregistered"))
-            self._back_off(managed, "failed-boot", f"its machines did not register within {deadline}", survey, now)
+            self._record(ActionRecord(now, "scale-down", name, message, 1, reason="unregistered"))
+            self._back_off(managed, "failed-boot", f"its machines did not register within {deadline}", state, now)

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 
 from gpuscale.clusterstate.nodes import Phase
-from gpuscale.clusterstate.state import GroupView, Survey
-from gpuscale.control.actions import Deed, Record
+from gpuscale.clusterstate.state import ClusterState, GroupInfo
+from gpuscale.control.actions import ActionRecord, Record
 from gpuscale.control.backoff import doubled, forget, postpone
 from gpuscale.control.groups import ManagedGroup
 from gpuscale.control.requests import Event, NodeRequest, Stage, Transition
@@ -27,13 +27,13 @@ def purchase_wait(failures: int, policy: PolicySpec) -> float:
     return doubled(policy.backoff.initial.seconds, failures + 1, policy.backoff.futile_max.seconds)
 
 
-def futile_purchase(group: str, retry: Retry, pods: Iterable[str], now: float) -> Deed:
+def futile_purchase(group: str, retry: Retry, pods: Iterable[str], now: float) -> ActionRecord:
     wait = show_duration(epoch(retry.until) - now)
     text = f"for {wait}, group {group} is not grown for {listed(retry.names, 2)}: {retry.message}"
-    return Deed(now, "scale-up-failed", group, text, pods=tuple(pods), reason=retry.reason)
+    return ActionRecord(now, "scale-up-failed", group, text, pods=tuple(pods), reason=retry.reason)
 
 
-class Purchases:
+class FutilePurchases:
     def __init__(self, cluster: Cluster, record: Record) -> None:
         self._cluster = cluster
         self._record = record
@@ -52,26 +52,28 @@ class Purchases:
             elif reached is Stage.GONE and left in (Stage.READY, Stage.SURPLUS) and not _is_held_back(request, managed):
                 self._note_unused(managed, request, policy, now)
 
-    def review(self, managed: ManagedGroup, view: GroupView, decision: Decision, survey: Survey, now: float) -> bool:
+    def review(
+        self, managed: ManagedGroup, group: GroupInfo, decision: Decision, state: ClusterState, now: float
+    ) -> bool:
         """Returns whether the plan must be made again."""
-        before = managed.state.status
-        broken = self._give_back_broken_sets(managed, view, decision, survey, now)
-        self._refuse_repeat(managed, decision, survey, now)
-        return broken or managed.state.status != before
+        before = managed.memory.status
+        broken = self._give_back_broken_sets(managed, group, decision, state, now)
+        self._refuse_repeat(managed, decision, state, now)
+        return broken or managed.memory.status != before
 
     def _give_back_broken_sets(
-        self, managed: ManagedGroup, view: GroupView, decision: Decision, survey: Survey, now: float
+        self, managed: ManagedGroup, group: GroupInfo, decision: Decision, state: ClusterState, now: float
     ) -> bool:
         requests = managed.requests
         going = {removal.node for removal in decision.plan.scale_down}
         for request in requests.at(Stage.SURPLUS):
-            if request.node not in going and not view.state.out_of_reach:
+            if request.node not in going and not group.memory.provider_error:
                 requests.signal(request, Event.NODE_KEPT, now)
-        counted_on = {promise.node for promise in decision.promises}
+        counted_on = {nomination.node for nomination in decision.nominations}
 
         def is_stranded(request: NodeRequest) -> bool:
-            if view.group.spec.unit and view.status.backoff and request.node not in counted_on:
-                return survey.nodes[request.node].phase is Phase.STARTING
+            if group.group.spec.unit and group.status.backoff and request.node not in counted_on:
+                return state.nodes[request.node].phase is Phase.STARTING
             return not request.purpose.pods and bool(request.purpose.gangs & decision.broken_gangs)
 
         stranded = [r for r in requests.at(Stage.REGISTERED, Stage.READY) if not r.judged and is_stranded(r)]
@@ -79,30 +81,30 @@ class Purchases:
             request.judged = True
             requests.signal(request, Event.SET_BROKEN, now)
         # A gang also breaks when its owner changes it, and then has no reason to wait.
-        if stranded and any(each.status.backoff for each in survey.groups.values()):
+        if stranded and any(each.status.backoff for each in state.groups.values()):
             pods = [pod for request in stranded for pod in request.purpose.last_pods]
             names = {name for request in stranded for name in request.purpose.gangs or request.purpose.last_pods}
             message = "only part of the nodes that were asked for together came, and those were deleted again"
-            self._postpone(managed, "incomplete-set", names, pods, message, survey)
+            self._postpone(managed, "incomplete-set", names, pods, message, state)
         return bool(stranded)
 
-    def _refuse_repeat(self, managed: ManagedGroup, decision: Decision, survey: Survey, now: float) -> None:
+    def _refuse_repeat(self, managed: ManagedGroup, decision: Decision, state: ClusterState, now: float) -> None:
         """A plan that buys from a group while a new node of it stands idle expects what that node did not give."""
         up = next((up for up in decision.plan.scale_up if up.group == managed.group.name), None)
         wanted = {pod for node in up.nodes for pod in node.pods} if up else set()
         if not wanted and not (up and any(node.headroom for node in up.nodes)):
             return
         for request in managed.requests.at(Stage.REGISTERED, Stage.READY):
-            facts = survey.nodes[request.node]
-            if request.judged or request.node in decision.occupied or facts.workload or facts.draining:
+            node_state = state.nodes[request.node]
+            if request.judged or request.node in decision.occupied or node_state.workload or node_state.draining:
                 continue
             request.judged = True
             if again := sorted(wanted.intersection(request.purpose.last_pods)):
                 why = self._why_not(again[0], request.node)
                 message = f"node {request.node} was bought for {again[0]}, and cannot run it: {why}"
-                self._postpone(managed, "does-not-fit", again, again, message, survey)
+                self._postpone(managed, "does-not-fit", again, again, message, state)
             else:
-                self._note_unused(managed, request, survey.policy, now)
+                self._note_unused(managed, request, state.policy, now)
 
     def _postpone(
         self,
@@ -111,14 +113,16 @@ class Purchases:
         names: Iterable[str],
         pods: list[str],
         message: str,
-        survey: Survey,
+        state: ClusterState,
     ) -> None:
-        if retry := postpone(managed, reason, names, message, partial(purchase_wait, policy=survey.policy), survey.now):
-            self._record(futile_purchase(managed.group.name, retry, pods, survey.now))
+        if retry := postpone(managed, reason, names, message, partial(purchase_wait, policy=state.policy), state.now):
+            self._record(futile_purchase(managed.group.name, retry, pods, state.now))
 
     def _why_not(self, pod: str, node: str) -> str:
         cluster = self._cluster
-        answer = cluster.filters.check(cluster.kinds.kind_of(cluster.snapshot.all(Pod)[pod]), cluster.hosts[node])
+        answer = cluster.filters.check(
+            cluster.pod_classes.class_of(cluster.snapshot.all(Pod)[pod]), cluster.nodes[node]
+        )
         return (
             str(answer)
             if isinstance(answer, Refusal)
@@ -141,10 +145,10 @@ class Purchases:
         retry = postpone(managed, "unused", [group], message, wait, now)
         if retry and retry.failures >= UNUSED_IN_A_ROW:
             text = f"group {group} is slowed, and not grown for {show_duration(wait(retry.failures))}: {message}"
-            self._record(Deed(now, "scale-up-failed", group, text, reason="unused"))
+            self._record(ActionRecord(now, "scale-up-failed", group, text, reason="unused"))
 
 
 def _is_held_back(request: NodeRequest, managed: ManagedGroup) -> bool:
     """Whether what it was bought for has a growing wait of its own, so that other pods need not suffer for it."""
     names = {*request.purpose.last_pods, *request.purpose.last_gangs}
-    return any(retry.failures > 1 and not names.isdisjoint(retry.names) for retry in managed.state.status.retries)
+    return any(retry.failures > 1 and not names.isdisjoint(retry.names) for retry in managed.memory.status.retries)

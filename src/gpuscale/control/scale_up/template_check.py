@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from gpuscale.clusterstate.nodes import Phase
-from gpuscale.clusterstate.state import GroupView, Survey
-from gpuscale.control.actions import Deed, Record
+from gpuscale.clusterstate.state import ClusterState, GroupInfo
+from gpuscale.control.actions import ActionRecord, Record
 from gpuscale.control.backoff import doubled
 from gpuscale.control.groups import ManagedGroup
 from gpuscale.control.requests import Stage, Transition
@@ -19,30 +19,30 @@ _FIXED_AT_BOOT = {"cpu", "memory", "pods", "ephemeral-storage"}
 
 def check_template(
     managed: ManagedGroup,
-    view: GroupView,
-    survey: Survey,
+    group: GroupInfo,
+    state: ClusterState,
     transitions: Sequence[Transition],
     record: Record,
     now: float,
 ) -> None:
-    before = correction = managed.state.status.template_correction
-    startup = view.group.spec.startup_taints
+    before = correction = managed.memory.status.template_correction
+    startup = group.group.spec.startup_taints
     # A label may come late, and a taint may go. What happens to the node later adds nothing.
-    if correction and (facts := survey.nodes.get(correction.node)) and facts.phase is Phase.READY:
-        still = find_correction(view.promised, facts.host, startup, started=True, only=correction.pieces)
+    if correction and (node := state.nodes.get(correction.node)) and node.phase is Phase.READY:
+        still = find_correction(group.uncorrected, node.info, startup, started=True, only=correction.pieces)
         if still is None or still.pieces != correction.pieces:
-            correction = still and _following(still, correction, survey.policy.backoff, now)
+            correction = still and _following(still, correction, state.policy.backoff, now)
     for request, _, reached in transitions:
         started = reached is Stage.READY
-        bought = request.digest == view.digest and managed.keeps(request.provider_id) and request.node in survey.nodes
+        bought = request.digest == group.digest and managed.keeps(request.provider_id) and request.node in state.nodes
         if bought and (started or (reached is Stage.REGISTERED and not correction)):
-            found = find_correction(view.promised, survey.nodes[request.node].host, startup, started=started)
-            correction = found and _following(found, correction, survey.policy.backoff, now)
+            found = find_correction(group.uncorrected, state.nodes[request.node].info, startup, started=started)
+            correction = found and _following(found, correction, state.policy.backoff, now)
     if correction != before:
         managed.set_status(template_correction=correction)
         if correction and (before is None or before.pieces != correction.pieces):
-            message = f"the template of group {view.name} is too hopeful, and yields: {correction.message}"
-            record(Deed(now, "notice", view.name, message))
+            message = f"the template of group {group.name} is too hopeful, and yields: {correction.message}"
+            record(ActionRecord(now, "notice", group.name, message))
 
 
 def _following(

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from collections.abc import Set as AbstractSet
 from functools import partial
 
-from gpuscale.clusterstate.state import GroupView, Survey
+from gpuscale.clusterstate.state import ClusterState, GroupInfo
 from gpuscale.control.actions import Record
 from gpuscale.control.backoff import failures_of, forget, postpone
 from gpuscale.control.batching import was_tried
@@ -46,35 +46,31 @@ class UnscheduledPods:
         self.due = math.inf
 
     def review(
-        self, schedulable: Mapping[str, str], survey: Survey, groups: Mapping[str, ManagedGroup], now: float
+        self, schedulable: Mapping[str, str], state: ClusterState, groups: Mapping[str, ManagedGroup], now: float
     ) -> bool:
         """Returns whether the plan must be made again."""
-        ours = {key: node for key, node in schedulable.items() if survey.nodes[node].group in groups}
+        ours = {key: node for key, node in schedulable.items() if state.nodes[node].group in groups}
         waiting = {} if self._snapshot.staleness() else ours
         self._pods.run(waiting.keys(), self._snapshot.pods_on("").__contains__, now)
-        self._nodes.run(
-            set(waiting.values()), lambda name: name in survey.nodes and not survey.nodes[name].workload, now
-        )
+        self._nodes.run(set(waiting.values()), lambda name: name in state.nodes and not state.nodes[name].workload, now)
         late: dict[tuple[str, RetryReason, str], list[str]] = {}
         self.due = math.inf
         for key, node in waiting.items():
-            pod, view = self._snapshot.all(Pod)[key], survey.groups[survey.nodes[node].group]
-            credit = min(self._nodes.seconds.get(node, 0) - self._pods.seconds[key], _patience(view) * 0.9)
-            left = _patience(view) - self._pods.seconds[key] - max(credit, 0)
+            pod, group_info = self._snapshot.all(Pod)[key], state.groups[state.nodes[node].group]
+            credit = min(self._nodes.seconds.get(node, 0) - self._pods.seconds[key], _patience(group_info) * 0.9)
+            left = _patience(group_info) - self._pods.seconds[key] - max(credit, 0)
             if left > 0.01:
                 self.due = min(self.due, now + left)
             else:
                 reason: RetryReason = "not-scheduled" if was_tried(pod) else "not-tried"
-                late.setdefault((view.name, reason, pod.spec.scheduler_name), []).append(key)
+                late.setdefault((group_info.name, reason, pod.spec.scheduler_name), []).append(key)
                 self._pods.seconds[key] = 0
         for (group, reason, scheduler), keys in late.items():
-            view = survey.groups[group]
+            group_info = state.groups[group]
             outcome = "did not bind it" if reason == "not-scheduled" else "never looked at it"
-            message = (
-                f"node {waiting[keys[0]]} had room for {show_duration(_patience(view))}, and {scheduler} {outcome}"
-            )
+            message = f"node {waiting[keys[0]]} had room for {show_duration(_patience(group_info))}, and {scheduler} {outcome}"
             elsewhere = max(failures_of(each, reason, set(keys)) for each in groups.values())
-            wait = partial(_wait, view, survey.policy)
+            wait = partial(_wait, group_info, state.policy)
             if retry := postpone(groups[group], reason, keys, message, wait, now, elsewhere):
                 self._record(futile_purchase(group, retry, keys, now))
         return bool(late)
@@ -89,11 +85,11 @@ class UnscheduledPods:
         forget(managed, now, is_over)
 
 
-def _patience(view: GroupView) -> float:
-    return min(_PATIENCE, view.provision_time)
+def _patience(group: GroupInfo) -> float:
+    return min(_PATIENCE, group.provision_time)
 
 
-def _wait(view: GroupView, policy: PolicySpec, failures: int) -> float:
+def _wait(group: GroupInfo, policy: PolicySpec, failures: int) -> float:
     """With the time that the node needs to go. The pods would otherwise claim it again first."""
-    unneeded = view.group.spec.scale_down.unneeded_time or policy.scale_down.unneeded_time
+    unneeded = group.group.spec.scale_down.unneeded_time or policy.scale_down.unneeded_time
     return unneeded.seconds + purchase_wait(failures, policy)

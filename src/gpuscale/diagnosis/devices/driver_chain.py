@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gpuscale.clusterstate.nodes import NodeFacts
+from gpuscale.clusterstate.nodes import NodeState
 from gpuscale.diagnosis.context import Context
 from gpuscale.diagnosis.snippets import kubectl, kubectl_on, tolerations_for, with_paste
 from gpuscale.hardware.accelerators import driver_vendor, resource_vendor
@@ -42,8 +42,8 @@ class Break(NamedTuple):
     fix: str
 
 
-def plugin_pod(facts: NodeFacts) -> Pod | None:
-    return next(iter(_pods_of(_PLUGIN, facts)), None)
+def plugin_pod(node: NodeState) -> Pod | None:
+    return next(iter(_pods_of(_PLUGIN, node)), None)
 
 
 def read_log(pod: Pod, container: ContainerStatus | None = None) -> str:
@@ -51,8 +51,8 @@ def read_log(pod: Pod, container: ContainerStatus | None = None) -> str:
     return kubectl_on(pod, "logs", pod.name, *chosen, *["--previous"] * bool(container and container.restart_count))
 
 
-def restart_plugin(facts: NodeFacts) -> str:
-    plugin = plugin_pod(facts)
+def restart_plugin(node: NodeState) -> str:
+    plugin = plugin_pod(node)
     return with_paste("Restart the DRA driver", kubectl_on(plugin, "delete", "pod", plugin.name)) if plugin else ""
 
 
@@ -71,13 +71,13 @@ def describe(pod: Pod) -> str:
     return with_paste("See its events", kubectl_on(pod, "describe", "pod", pod.name))
 
 
-def first_break(facts: NodeFacts, context: Context) -> Break:
-    return next(_breaks(facts, context))
+def first_break(node: NodeState, context: Context) -> Break:
+    return next(_breaks(node, context))
 
 
-def _pods_of(link: str, facts: NodeFacts) -> list[Pod]:
+def _pods_of(link: str, node: NodeState) -> list[Pod]:
     return [
-        pod for pod in facts.pods if _link_of(daemon_key(pod).partition("/")[2] if pod.belongs_to_node else "") == link
+        pod for pod in node.pods if _link_of(daemon_key(pod).partition("/")[2] if pod.belongs_to_node else "") == link
     ]
 
 
@@ -85,23 +85,23 @@ def _link_of(name: str) -> str:
     return next((link for link in reversed(_LINKS) if _LINKS[link].search(name) and "mps-control" not in name), "")
 
 
-def _breaks(facts: NodeFacts, context: Context) -> Iterator[Break]:
-    labels = facts.host.labels
+def _breaks(node: NodeState, context: Context) -> Iterator[Break]:
+    labels = node.info.labels
     discovered = any(
         re.fullmatch(r"feature\.node\.kubernetes\.io/pci-.*\.present|nvidia\.com/gpu\.present", k) for k in labels
     )
-    if not facts.ready:
-        yield Break("the node is not ready", with_paste("See why", kubectl("describe", "node", facts.host.name)))
+    if not node.ready:
+        yield Break("the node is not ready", with_paste("See why", kubectl("describe", "node", node.info.name)))
     if not discovered:
-        yield from _link_breaks(_DISCOVERY, facts, context)
-    yield from _label_breaks(facts)
+        yield from _link_breaks(_DISCOVERY, node, context)
+    yield from _label_breaks(node)
     for link in list(_LINKS)[1:]:
-        yield from _link_breaks(link, facts, context)
-    yield _last_break(facts, context)
+        yield from _link_breaks(link, node, context)
+    yield _last_break(node, context)
 
 
-def _label_breaks(facts: NodeFacts) -> Iterator[Break]:
-    labels, name = facts.host.labels, facts.host.name
+def _label_breaks(node: NodeState) -> Iterator[Break]:
+    labels, name = node.info.labels, node.info.name
     upgrade = labels.get("nvidia.com/gpu-driver-upgrade-state", "upgrade-done")
     if upgrade not in ("", "upgrade-done"):
         events = kubectl("get", "events", "-A", "--field-selector", f"involvedObject.name={name}")
@@ -126,19 +126,19 @@ def _label_breaks(facts: NodeFacts) -> Iterator[Break]:
         yield Break(f"its MIG layout, {layout}, {problem}", with_paste("Choose a valid layout, or turn MIG off", fix))
 
 
-def _link_breaks(link: str, facts: NodeFacts, context: Context) -> Iterator[Break]:
-    if pods := _pods_of(link, facts):
-        yield from (_pod_break(link, pod, facts, context) for pod in pods if not pod.ready)
+def _link_breaks(link: str, node: NodeState, context: Context) -> Iterator[Break]:
+    if pods := _pods_of(link, node):
+        yield from (_pod_break(link, pod, node, context) for pod in pods if not pod.ready)
         return
     daemon_sets = [each for each in context.snapshot.all(DaemonSet).values() if _link_of(each.name) == link]
-    judged = [(each, NodeRules(daemon_pod(each, context.snapshot).spec).refusals(facts.host)) for each in daemon_sets]
+    judged = [(each, NodeRules(daemon_pod(each, context.snapshot).spec).refusals(node.info)) for each in daemon_sets]
     for daemon_set, refusals in sorted(judged, key=lambda pair: (any(r.taint is None for r in pair[1]), len(pair[1])))[
         :1
     ]:
         which = f"DaemonSet {daemon_set.key}, which runs {link},"
         unselected = next((refusal for refusal in refusals if refusal.cause == "node-selector"), None)
         if refusals and refusals[0].taint and not unselected:
-            tolerations = tolerations_for(facts.host.taints, daemon_pod(daemon_set, context.snapshot).spec.tolerations)
+            tolerations = tolerations_for(node.info.taints, daemon_pod(daemon_set, context.snapshot).spec.tolerations)
             fix = with_paste("Add this to that DaemonSet's pod spec", tolerations)
             yield Break(f"{which} does not tolerate the node's taint {refusals[0].taint}", fix)
         elif unselected and link == _PLUGIN:
@@ -148,8 +148,8 @@ def _link_breaks(link: str, facts: NodeFacts, context: Context) -> Iterator[Brea
             yield Break(f"{which} cannot create its pod: {event.message}", "Mend what the message names.")
 
 
-def _pod_break(link: str, pod: Pod, facts: NodeFacts, context: Context) -> Break:
-    status, info = pod.status, facts.host.node.status.node_info
+def _pod_break(link: str, pod: Pod, node: NodeState, context: Context) -> Break:
+    status, info = pod.status, node.info.node.status.node_info
     unfinished = (
         s for s in status.init_container_statuses if not (s.state.terminated and not s.state.terminated.exit_code)
     )
@@ -188,19 +188,19 @@ def _only_the_log(pod: Pod, container: ContainerStatus | None = None) -> str:
     return with_paste("Only its log can tell why", read_log(pod, container))
 
 
-def _last_break(facts: NodeFacts, context: Context) -> Break:
+def _last_break(node: NodeState, context: Context) -> Break:
     """Every link looks sound. A plugin that is Ready proves nothing: it stays so when it finds no GPU."""
-    plugin, host = plugin_pod(facts), facts.host
-    fix = _only_the_log(plugin) if plugin else f"Read the kubelet's log, and the device plugin's, on {host.name}."
-    for name, capacity in host.node.status.capacity.items():
-        if resource_vendor(name) and capacity.units and not host.allocatable.get(name):
+    plugin, node_info = plugin_pod(node), node.info
+    fix = _only_the_log(plugin) if plugin else f"Read the kubelet's log, and the device plugin's, on {node_info.name}."
+    for name, capacity in node_info.node.status.capacity.items():
+        if resource_vendor(name) and capacity.units and not node_info.allocatable.get(name):
             return Break(
                 f"its capacity is {capacity} {name} but none is allocatable: the plugin is down or marks all unhealthy",
                 fix,
             )
-    for pool in (view.pool for view in host.views if view.pool.node_name and driver_vendor(view.pool.key[0])):
+    for pool in (view.pool for view in node_info.views if view.pool.node_name and driver_vendor(view.pool.key[0])):
         problem = pool.problem or "there are no devices, as when the driver starts before the GPU driver is installed"
-        return Break(f"in its pool {pool}, {problem}", restart_plugin(facts) or fix)
+        return Break(f"in its pool {pool}, {problem}", restart_plugin(node) or fix)
     if plugin:
         runtime = (
             ""

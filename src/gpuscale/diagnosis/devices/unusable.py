@@ -6,92 +6,98 @@ from gpuscale.diagnosis.answers import Finding
 from gpuscale.diagnosis.context import Context
 from gpuscale.diagnosis.devices.driver_chain import plugin_pod, read_log, restart_plugin
 from gpuscale.diagnosis.devices.values import values_of
-from gpuscale.diagnosis.node_verdicts import Standing, device_resources, requests_on
+from gpuscale.diagnosis.node_verdicts import NodeVerdict, device_resources, requests_on
 from gpuscale.diagnosis.snippets import kubectl_on, with_paste
 from gpuscale.model.codec import fingerprint
 from gpuscale.model.dra import ResourceClaim
 from gpuscale.model.meta import Toleration
 from gpuscale.model.pods import Pod
 from gpuscale.model.wording import counted, listed
-from gpuscale.scheduling.dra.allocator import Grant, allocate
-from gpuscale.scheduling.dra.claims import Need, ResolvedClaim
-from gpuscale.scheduling.dra.layout import places
+from gpuscale.scheduling.dra.allocator import DeviceAllocation, allocate
+from gpuscale.scheduling.dra.claims import ResolvedClaim, ResolvedRequest
+from gpuscale.scheduling.dra.layout import indexes
 from gpuscale.scheduling.dra.pools import View
-from gpuscale.scheduling.node_info import Host
-from gpuscale.scheduling.pod_classes import PodKind
+from gpuscale.scheduling.node_info import NodeInfo
+from gpuscale.scheduling.pod_classes import PodClass
 from gpuscale.scheduling.refusal import CLAIMS, INSUFFICIENT, Refusal
 
 
-def is_about_devices(refusal: Refusal, kind: PodKind) -> bool:
-    return refusal.cause == CLAIMS or (refusal.cause == INSUFFICIENT and refusal.subject in device_resources(kind))
+def is_about_devices(refusal: Refusal, pod_class: PodClass) -> bool:
+    return refusal.cause == CLAIMS or (refusal.cause == INSUFFICIENT and refusal.subject in device_resources(pod_class))
 
 
-def removable_cause(kind: PodKind, nearby: list[Standing], context: Context) -> Finding | None:
+def removable_cause(pod_class: PodClass, nearby: list[NodeVerdict], context: Context) -> Finding | None:
     """A reason other than honest use, on a node where only devices are in the way."""
-    hosts = [each.host for each in nearby if all(is_about_devices(refusal, kind) for refusal in each.refusals)]
+    nodes = [each.info for each in nearby if all(is_about_devices(refusal, pod_class) for refusal in each.refusals)]
     checks = (_incomplete, _unhealthy_resources, _tainted_devices, _stale_claims, _constraints)
-    return next((finding for check in checks for host in hosts if (finding := check(kind, host, context))), None)
+    return next((finding for check in checks for node in nodes if (finding := check(pod_class, node, context))), None)
 
 
-def allocates(claims: tuple[ResolvedClaim, ...], host: Host, *, constrained: bool = True) -> Grant | None:
-    answer = allocate(claims, host.views, constrained=constrained) if claims else None
-    return answer if isinstance(answer, Grant) else None
+def allocates(
+    claims: tuple[ResolvedClaim, ...], node: NodeInfo, *, constrained: bool = True
+) -> DeviceAllocation | None:
+    answer = allocate(claims, node.views, constrained=constrained) if claims else None
+    return answer if isinstance(answer, DeviceAllocation) else None
 
 
-def _incomplete(kind: PodKind, host: Host, context: Context) -> Finding | None:
-    needs = [need for options in requests_on(kind, host, context) for need in options]
-    for pool in (view.pool for view in host.views if view.pool.problem):
-        if any(pool.layout.verdicts(need).usable & ~pool.ledger.taken for need in needs):
-            summary = f"the scheduler ignores pool {pool} on {host.name}: {pool.problem}"
-            return Finding("pool-incomplete", summary, fix=restart_plugin(context.survey.nodes[host.name]))
+def _incomplete(pod_class: PodClass, node: NodeInfo, context: Context) -> Finding | None:
+    needs = [need for options in requests_on(pod_class, node, context) for need in options]
+    for pool in (view.pool for view in node.views if view.pool.problem):
+        if any(pool.layout.verdicts(need).usable & ~pool.usage.taken for need in needs):
+            summary = f"the scheduler ignores pool {pool} on {node.name}: {pool.problem}"
+            return Finding("pool-incomplete", summary, fix=restart_plugin(context.state.nodes[node.name]))
     return None
 
 
-def _log_fix(host: Host, context: Context, advice: str) -> str:
-    plugin = plugin_pod(context.survey.nodes[host.name])
+def _log_fix(node: NodeInfo, context: Context, advice: str) -> str:
+    plugin = plugin_pod(context.state.nodes[node.name])
     return with_paste(advice, read_log(plugin)) if plugin else f"{advice}."
 
 
-def _unhealthy_resources(kind: PodKind, host: Host, context: Context) -> Finding | None:
-    capacity = host.node.status.capacity
+def _unhealthy_resources(pod_class: PodClass, node: NodeInfo, context: Context) -> Finding | None:
+    capacity = node.node.status.capacity
     short = [
-        name for name in device_resources(kind) if host.allocatable.get(name) and kind.requests[name] > host.free[name]
+        name
+        for name in device_resources(pod_class)
+        if node.allocatable.get(name) and pod_class.requests[name] > node.free[name]
     ]
-    lost = {name: capacity[name].units - host.allocatable[name] for name in short if name in capacity}
-    if not short or any(kind.requests[name] > host.free[name] + lost.get(name, 0) for name in short):
+    lost = {name: capacity[name].units - node.allocatable[name] for name in short if name in capacity}
+    if not short or any(pod_class.requests[name] > node.free[name] + lost.get(name, 0) for name in short):
         return None
     name = short[0]
     summary = (
-        f"{lost[name]} of the {capacity[name]} {name} on {host.name} {'is' if lost[name] == 1 else 'are'} "
-        f"unhealthy, which leaves {max(host.free[name], 0)} free of the {kind.requests[name]} it needs"
+        f"{lost[name]} of the {capacity[name]} {name} on {node.name} {'is' if lost[name] == 1 else 'are'} "
+        f"unhealthy, which leaves {max(node.free[name], 0)} free of the {pod_class.requests[name]} it needs"
     )
     warning = "Restarting the plugin clears the mark without testing the GPU."
     return Finding(
         "gpus-unhealthy",
         summary,
         [warning],
-        _log_fix(host, context, "Look for an Xid error in the plugin's log, then reboot or replace the node"),
+        _log_fix(node, context, "Look for an Xid error in the plugin's log, then reboot or replace the node"),
     )
 
 
-def _tainted_devices(kind: PodKind, host: Host, context: Context) -> Finding | None:
-    if not any(device.taints for view in host.views for device in view.pool.layout.devices):
+def _tainted_devices(pod_class: PodClass, node: NodeInfo, context: Context) -> Finding | None:
+    if not any(device.taints for view in node.views for device in view.pool.layout.devices):
         return None
     anything = (Toleration(operator="Exists"),)
 
-    def tolerant(need: Need) -> Need:
+    def tolerant(need: ResolvedRequest) -> ResolvedRequest:
         return altered(need, tolerations=anything, key=need.key + fingerprint(anything))
 
-    claims = context.cluster.filters.claims_to_allocate(kind, host)
-    grant = allocates(
-        tuple(altered(c, requests=tuple(tuple(map(tolerant, o)) for o in c.requests)) for c in claims), host
+    claims = context.cluster.filters.claims_to_allocate(pod_class, node)
+    allocation = allocates(
+        tuple(altered(c, requests=tuple(tuple(map(tolerant, o)) for o in c.requests)) for c in claims), node
     )
-    devices = [host.views[pick.view].pool.layout.devices[pick.place] for pick in grant.picks] if grant else []
+    devices = (
+        [node.views[pick.view].pool.layout.devices[pick.device] for pick in allocation.picks] if allocation else []
+    )
     if tainted := [f"{device.name} ({taint})" for device in devices for taint in device.taints if taint.blocks]:
         fix = _log_fix(
-            host, context, "Mend the device, or tolerate the taint in the request. The driver's log has the fault"
+            node, context, "Mend the device, or tolerate the taint in the request. The driver's log has the fault"
         )
-        return Finding("gpus-unhealthy", f"it would fit on {host.name} but for the taint on {listed(tainted)}", fix=fix)
+        return Finding("gpus-unhealthy", f"it would fit on {node.name} but for the taint on {listed(tainted)}", fix=fix)
     return None
 
 
@@ -108,17 +114,17 @@ def _is_dead(claim: ResourceClaim, context: Context) -> bool:
     return bool(users or claim.metadata.deletion_timestamp)
 
 
-def _stale_claims(kind: PodKind, host: Host, context: Context) -> Finding | None:
+def _stale_claims(pod_class: PodClass, node: NodeInfo, context: Context) -> Finding | None:
     cluster = context.cluster
-    keys = sorted({key for view in host.views for key in cluster.devices.holders.get(view.pool.key, ())})
+    keys = sorted({key for view in node.views for key in cluster.devices.holders.get(view.pool.key, ())})
     dead = [claim for key in keys if (claim := context.snapshot.get(ResourceClaim, key)) and _is_dead(claim, context)]
     with cluster.trial():
         for claim in dead:
             cluster.release_claim(claim)
-        if not dead or isinstance(cluster.filters.check(kind, host), Refusal):
+        if not dead or isinstance(cluster.filters.check(pod_class, node), Refusal):
             return None
     held = listed(result.device for claim in dead for result in claim.results)
-    summary = f"claim {listed(claim.key for claim in dead)}, whose pods are gone, still holds {held} on {host.name}"
+    summary = f"claim {listed(claim.key for claim in dead)}, whose pods are gone, still holds {held} on {node.name}"
     unblock = '{"metadata":{"finalizers":null}}'
     commands = (
         kubectl_on(c, "patch", "resourceclaim", c.name, "--type=merge", "-p", unblock)
@@ -131,12 +137,12 @@ def _stale_claims(kind: PodKind, host: Host, context: Context) -> Finding | None
     )
 
 
-def _constraints(kind: PodKind, host: Host, context: Context) -> Finding | None:
-    claims = context.cluster.filters.claims_to_allocate(kind, host)
+def _constraints(pod_class: PodClass, node: NodeInfo, context: Context) -> Finding | None:
+    claims = context.cluster.filters.claims_to_allocate(pod_class, node)
     if (
         not any(claim.constraints for claim in claims)
-        or allocates(claims, host)
-        or not allocates(claims, host, constrained=False)
+        or allocates(claims, node)
+        or not allocates(claims, node, constrained=False)
     ):
         return None
     rules = [
@@ -145,17 +151,17 @@ def _constraints(kind: PodKind, host: Host, context: Context) -> Finding | None:
         for c in claim.constraints
     ]
     evidence = []
-    for need in (need for options in requests_on(kind, host, context) for need in options if need.constraints):
-        free = [(v.pool.layout, v.pool.layout.devices[p]) for v in host.views for p in places(free_places(need, v))]
+    for need in (need for options in requests_on(pod_class, node, context) for need in options if need.constraints):
+        free = [(v.pool.layout, v.pool.layout.devices[p]) for v in node.views for p in indexes(free_places(need, v))]
         names = {name.rpartition("/")[2] for name, _ in rules}
         evidence += [
             f"Request {need.name} has {counted(len(free), 'free device')}. {line}" for line in values_of(names, free)
         ]
     wanted = listed(f"{'the same' if same else 'a different'} {name}" for name, same in rules)
     return Finding(
-        "constraint-unsatisfied", f"enough devices are free on {host.name}, but no set of them has {wanted}", evidence
+        "constraint-unsatisfied", f"enough devices are free on {node.name}, but no set of them has {wanted}", evidence
     )
 
 
-def free_places(need: Need, view: View) -> int:
-    return view.pool.layout.verdicts(need).usable & view.visible & ~view.pool.ledger.taken
+def free_places(need: ResolvedRequest, view: View) -> int:
+    return view.pool.layout.verdicts(need).usable & view.visible & ~view.pool.usage.taken

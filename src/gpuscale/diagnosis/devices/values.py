@@ -7,14 +7,14 @@ from gpuscale.diagnosis.answers import Finding
 from gpuscale.diagnosis.context import Context
 from gpuscale.model.dra import Device
 from gpuscale.model.wording import listed, nearest
-from gpuscale.scheduling.dra.claims import Need
+from gpuscale.scheduling.dra.claims import ResolvedRequest
 from gpuscale.scheduling.dra.layout import Layout
 from gpuscale.scheduling.refusal import Refusal
 
 _Found = list[tuple[Layout, Device]]
 
 
-def of_class(need: Need, context: Context) -> _Found:
+def of_class(need: ResolvedRequest, context: Context) -> _Found:
     """The published devices that the need's class accepts."""
     layouts = [pool.layout for pool in context.cluster.devices.pools.values()]
     accepted = {
@@ -43,7 +43,7 @@ def values_of(names: Iterable[str], devices: _Found) -> list[str]:
     return lines
 
 
-def matches_nothing(need: Need, devices: _Found) -> Finding:
+def matches_nothing(need: ResolvedRequest, devices: _Found) -> Finding:
     from gpuscale.scheduling.dra.cel.program import compile_expression
 
     left, culprit = devices, ""
@@ -71,7 +71,7 @@ def _respelling(selector: str, devices: _Found) -> str:
     return ""
 
 
-def selector_error(refusal: Refusal, node: str, needs: Iterable[Need], context: Context) -> Finding:
+def selector_error(refusal: Refusal, node: str, needs: Iterable[ResolvedRequest], context: Context) -> Finding:
     if "does not compile" in refusal.subject:
         summary = re.sub(r" fails on device \S+: it does not compile", " does not compile", refusal.subject)
         return Finding(

@@ -19,7 +19,7 @@ _STEADINESS = 0.8
 _ENDGAME_COLUMNS = 250
 
 
-class Master:
+class MasterProblem:
     """The choice among patterns for what is still unpacked. Rows: the items, the bins' supplies, the shared limits."""
 
     def __init__(self, problem: Problem) -> None:

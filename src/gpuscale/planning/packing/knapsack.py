@@ -82,8 +82,8 @@ def _search(value: Floats, cap: Floats, shares: Floats, rates: Floats) -> Floats
         after = left[parents] - shares[items] * added[:, None]
         worth = (counts @ value)[parents] + value[items] * added
         # Room is worth less where one dimension is nearly used up, since every item needs some of several.
-        promise = worth + _TRUST * (after @ rates) + (1 - _TRUST) * after.min(axis=1) * rates.sum()
-        keep = np.argsort(-promise, kind="stable")[: 3 * _BEAM]
+        nomination = worth + _TRUST * (after @ rates) + (1 - _TRUST) * after.min(axis=1) * rates.sum()
+        keep = np.argsort(-nomination, kind="stable")[: 3 * _BEAM]
         _, distinct = np.unique(
             np.round((counts @ tags)[parents[keep]] + tags[items[keep]] * added[keep], 9), return_index=True
         )

@@ -37,16 +37,16 @@ def quick_bound(problem: Problem) -> float:
     """A cost that no packing of all the items beats. It needs no solver, and is often enough to show none is needed."""
     bins = problem.bins
     per_dimension: dict[Hashable, float] = {}
-    dearest_item = 0.0
+    priciest_item = 0.0
     for item, count in enumerate(problem.demand):
         homes = [(each.cost, each.fits[item]) for each in bins if item in each.fits]
-        dearest_item = max(
-            dearest_item, min(cost for cost, _ in homes), count * min(cost / fit.copies for cost, fit in homes)
+        priciest_item = max(
+            priciest_item, min(cost for cost, _ in homes), count * min(cost / fit.copies for cost, fit in homes)
         )
         for dimension in homes[0][1].shares:
             least = min(cost * fit.shares.get(dimension, 0) for cost, fit in homes)
             per_dimension[dimension] = per_dimension.get(dimension, 0) + count * least
-    bound = max(dearest_item, *per_dimension.values())
+    bound = max(priciest_item, *per_dimension.values())
     costs = {each.cost for each in bins}
     if len(costs) == 1 and (cost := costs.pop()):
         return math.ceil(bound / cost - 1e-9) * cost

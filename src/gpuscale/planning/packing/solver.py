@@ -9,7 +9,7 @@ import random
 from collections import Counter
 from collections.abc import Sequence
 
-from gpuscale.planning.packing.column_generation import Master
+from gpuscale.planning.packing.column_generation import MasterProblem
 from gpuscale.planning.packing.problem import Pattern, Problem
 
 _FIRST_ROUNDS = 15
@@ -40,8 +40,8 @@ def solve(problem: Problem) -> Counter[Pattern]:
     return Counter(bins)
 
 
-def _dive(problem: Problem) -> Master:
-    master = Master(problem)
+def _dive(problem: Problem) -> MasterProblem:
+    master = MasterProblem(problem)
     master.start([*master.rough_patterns(), *master.singles()])
     choice = master.relax(_FIRST_ROUNDS)
     while sum(choice.values()) > _ENDGAME_BINS:

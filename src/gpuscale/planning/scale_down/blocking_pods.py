@@ -16,43 +16,43 @@ DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 _ORDER = ("not-safe-to-evict", "no-controller", "running-job", "local-storage", "system-pod")
 
 
-class Keep(NamedTuple):
+class Blocker(NamedTuple):
     cause: str
     summary: str
 
 
-def first_protection(pods: Iterable[Pod], snapshot: Snapshot) -> Keep | None:
-    keeps = [keep for pod in pods if (keep := protection_of(pod, snapshot))]
-    return min(keeps, key=lambda keep: _ORDER.index(keep.cause), default=None)
+def first_blocking_pod(pods: Iterable[Pod], snapshot: Snapshot) -> Blocker | None:
+    blockers = [blocker for pod in pods if (blocker := blocker_of(pod, snapshot))]
+    return min(blockers, key=lambda blocker: _ORDER.index(blocker.cause), default=None)
 
 
-def protection_of(pod: Pod, snapshot: Snapshot) -> Keep | None:
+def blocker_of(pod: Pod, snapshot: Snapshot) -> Blocker | None:
     notes = pod.metadata.annotations
     if notes:
         if notes.get(DO_NOT_DISRUPT, "false") != "false":
-            return Keep("not-safe-to-evict", f"pod {pod.key} is annotated {DO_NOT_DISRUPT}")
+            return Blocker("not-safe-to-evict", f"pod {pod.key} is annotated {DO_NOT_DISRUPT}")
         if notes.get(SAFE_TO_EVICT) == "true":
             return None
         if SAFE_TO_EVICT in notes:
-            return Keep("not-safe-to-evict", f"pod {pod.key} is annotated safe-to-evict={notes[SAFE_TO_EVICT]}")
+            return Blocker("not-safe-to-evict", f"pod {pod.key} is annotated safe-to-evict={notes[SAFE_TO_EVICT]}")
     owner = pod.metadata.controller
     if owner is None:
-        return Keep("no-controller", f"pod {pod.key} has no controller to make it again")
+        return Blocker("no-controller", f"pod {pod.key} has no controller to make it again")
     if gang := gang_of(pod, snapshot):
-        return Keep("running-job", f"pod {pod.key} is a member of gang {gang.name}")
+        return Blocker("running-job", f"pod {pod.key} is a member of gang {gang.name}")
     if owner.kind == "StatefulSet" and owner.api_version in ("", "apps/v1"):
         stateful = snapshot.get(StatefulSet, f"{pod.namespace}/{owner.name}")
         if stateful and stateful.metadata.owner_references:
             above = stateful.metadata.owner_references[0]
-            return Keep("running-job", f"pod {pod.key} belongs to {above.kind} {above.name}")
+            return Blocker("running-job", f"pod {pod.key} belongs to {above.kind} {above.name}")
         if group := pod.metadata.labels.get("leaderworkerset.sigs.k8s.io/name"):
-            return Keep("running-job", f"pod {pod.key} belongs to LeaderWorkerSet {group}")
+            return Blocker("running-job", f"pod {pod.key} belongs to LeaderWorkerSet {group}")
     elif owner.kind != "ReplicaSet":
-        return Keep("running-job", f"pod {pod.key} belongs to {owner.kind} {owner.name}")
+        return Blocker("running-job", f"pod {pod.key} belongs to {owner.kind} {owner.name}")
     for volume in pod.spec.volumes:
         local = volume.host_path is not None or (volume.empty_dir is not None and volume.empty_dir.medium != "Memory")
         if local and volume.name not in (name.strip() for name in notes.get(SAFE_VOLUMES, "").split(",")):
-            return Keep("local-storage", f"pod {pod.key} keeps data on the node, in volume {volume.name}")
+            return Blocker("local-storage", f"pod {pod.key} keeps data on the node, in volume {volume.name}")
     if pod.metadata.namespace == "kube-system":
-        return Keep("system-pod", f"pod {pod.key} is in kube-system")
+        return Blocker("system-pod", f"pod {pod.key} is in kube-system")
     return None

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gpuscale.clusterstate.nodes import NodeFacts
+from gpuscale.clusterstate.nodes import NodeState
 from gpuscale.model.dra import DeviceClass, DeviceTaintRule, ResourceClaim, ResourceClaimTemplate, ResourceSlice
 from gpuscale.model.kinds import KIND_OF
 from gpuscale.model.meta import Object
@@ -12,28 +12,28 @@ from gpuscale.model.policies import LimitRange, Namespace, PodDisruptionBudget, 
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.model.storage import CSIDriver, CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
 from gpuscale.model.workloads import CoschedulingGroup, GangWorkload, PodGroup, StatefulSet, VolcanoGroup
-from gpuscale.planning.scale_down.blocking_pods import Keep
+from gpuscale.planning.scale_down.blocking_pods import Blocker
 from gpuscale.scheduling.gangs import gang_of
-from gpuscale.scheduling.node_info import Host
+from gpuscale.scheduling.node_info import NodeInfo
 
 _Reference = tuple[type[Object], str]
 _ANY = "*"
 """As a name, it stands for every object of the kind, or of the kind in a namespace."""
 
 
-def unreadable_keep(facts: NodeFacts, snapshot: Snapshot) -> Keep | None:
+def unreadable_blocker(node: NodeState, snapshot: Snapshot) -> Blocker | None:
     if not snapshot.invalid:
         return None
-    host = facts.host
-    references: set[_Reference] = {(Node, host.name), (CSINode, host.name)}
-    references.update((Pod, pod.key) for pod in facts.pods)
-    references.update(reference for pod in facts.workload for reference in _references(pod, snapshot))
+    node_info = node.info
+    references: set[_Reference] = {(Node, node_info.name), (CSINode, node_info.name)}
+    references.update((Pod, pod.key) for pod in node.pods)
+    references.update(reference for pod in node.workload for reference in _references(pod, snapshot))
     for (struct, key), reason in snapshot.invalid.items():
         namespace, slash, _ = key.rpartition("/")
         named = (struct, key) in references or (struct, namespace + slash + _ANY) in references
-        if named or _may_be_on(host, struct, key, snapshot):
+        if named or _may_be_on(node_info, struct, key, snapshot):
             kind = KIND_OF[struct].name
-            return Keep("unknown", f"{f'{kind} {key}' if key else f'a {kind}'} cannot be decoded ({reason})")
+            return Blocker("unknown", f"{f'{kind} {key}' if key else f'a {kind}'} cannot be decoded ({reason})")
     return None
 
 
@@ -65,7 +65,7 @@ def _references(pod: Pod, snapshot: Snapshot) -> Iterator[_Reference]:
                 yield PersistentVolume, claim.spec.volume_name or _ANY
 
 
-def _may_be_on(host: Host, struct: type[Object], key: str, snapshot: Snapshot) -> bool:
+def _may_be_on(node: NodeInfo, struct: type[Object], key: str, snapshot: Snapshot) -> bool:
     """By the object's stand-in. One that has lost its name, or the field that names its node, may be anywhere."""
     if not key:
         return KIND_OF[struct].planning
@@ -75,11 +75,11 @@ def _may_be_on(host: Host, struct: type[Object], key: str, snapshot: Snapshot) -
         if (piece := snapshot.get(ResourceSlice, key)) is None:
             return True
         selector = piece.spec.node_selector
-        return selector.matches(host.name, host.labels) if selector else piece.spec.node_name == host.name
+        return selector.matches(node.name, node.labels) if selector else piece.spec.node_name == node.name
     if struct is ResourceClaim and (claim := snapshot.get(ResourceClaim, key)) and claim.status.allocation:
         selector = claim.status.allocation.node_selector
         if selector:
-            return selector.matches(host.name, host.labels)
+            return selector.matches(node.name, node.labels)
         pools = {(result.driver, result.pool) for result in claim.results}
-        return any(not pools or view.pool.key in pools for view in host.views)
+        return any(not pools or view.pool.key in pools for view in node.views)
     return False

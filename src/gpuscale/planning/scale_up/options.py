@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
-from gpuscale.clusterstate.availability import closed
+from gpuscale.clusterstate.availability import unavailable
 from gpuscale.clusterstate.fit import Fit
-from gpuscale.clusterstate.state import GroupView
+from gpuscale.clusterstate.state import GroupInfo
 from gpuscale.clusterstate.template_nodes import NEW
 from gpuscale.hardware.prediction import UNKNOWABLE_LABELS
 from gpuscale.model.config import PolicySpec
@@ -13,33 +13,33 @@ from gpuscale.model.meta import Requirement, equalities
 from gpuscale.model.nodes import ZONE
 from gpuscale.model.pods import Pod
 from gpuscale.planning.limits import Charge
-from gpuscale.scheduling.pod_classes import PodKind
+from gpuscale.scheduling.pod_classes import PodClass
 from gpuscale.scheduling.refusal import Refusal
 
 _MEMORY_TOLERANCE = 0.015  # equal machines report slightly different memory
 
 
-class Offer:
-    def __init__(self, view: GroupView, charge: Charge, policy: PolicySpec, now: float) -> None:
-        self.view = view
-        self.name = view.name
-        self.blueprint = view.blueprint
-        self.nodes = view.group.unit_size
+class ExpansionOption:
+    def __init__(self, group: GroupInfo, charge: Charge, policy: PolicySpec, now: float) -> None:
+        self.group = group
+        self.name = group.name
+        self.template_node = group.template_node
+        self.nodes = group.group.unit_size
         """How many nodes the smallest purchase has."""
         self.charge = charge
-        self.price = view.group.spec.price_per_hour
-        self.closed = closed(view, policy, now)
+        self.price = group.group.spec.price_per_hour
+        self.unavailable = unavailable(group, policy, now)
         self.assumed_labels: dict[str, str] = {}
         """Labels that pods want and that only a real node can confirm."""
         self._policy = policy
-        self._fits: dict[PodKind, Fit | Refusal] = {}
+        self._fits: dict[PodClass, Fit | Refusal] = {}
 
     @cached_property
     def cost(self) -> float:
         """The price of the smallest purchase. With no price: its accelerators, then its CPU and memory."""
         if self.price is not None:
             return self.price * self.nodes
-        inventory, allocatable = self.blueprint.inventory, self.blueprint.allocatable
+        inventory, allocatable = self.template_node.inventory, self.template_node.allocatable
         devices = sum(pool.total for pool in inventory.pools if pool.counts)
         accelerators = inventory.physical_gpus or devices
         return self.nodes * (
@@ -56,34 +56,34 @@ class Offer:
         matching = (e.priority for e in self._policy.priorities if any(re2.fullmatch(p, self.name) for p in e.groups))
         return max(matching, default=float("-inf"))
 
-    def fit(self, kind: PodKind) -> Fit | Refusal:
-        fit = self._fits.get(kind)
+    def fit(self, pod_class: PodClass) -> Fit | Refusal:
+        fit = self._fits.get(pod_class)
         if fit is None:
-            fit = self._fits[kind] = self._fit(kind)
+            fit = self._fits[pod_class] = self._fit(pod_class)
         return fit
 
-    def _fit(self, kind: PodKind) -> Fit | Refusal:
-        template = self.blueprint.template
+    def _fit(self, pod_class: PodClass) -> Fit | Refusal:
+        template = self.template_node.template
         if template.problem:
             return Refusal("unknown", f"its new nodes cannot be predicted: {template.problem}")
         # A gang that is confined to the next new unit or host selects a label that only that purchase will have.
-        selector = kind.sample.spec.node_selector or {}
+        selector = pod_class.sample.spec.node_selector or {}
         confined = {k: v for k, v in selector.items() if v.endswith(NEW) and v.startswith(f"{self.name}#")}
-        fit = self.blueprint.fit(kind, confined)
+        fit = self.template_node.fit(pod_class, confined)
         if isinstance(fit, Refusal) and fit.cause == "node-selector" and self.assumed_labels:
-            hopeful = self.blueprint.fit(kind, self.assumed_labels)
+            hopeful = self.template_node.fit(pod_class, self.assumed_labels)
             return hopeful._replace(guessed=True) if isinstance(hopeful, Fit) else fit
         return fit
 
     def assume_labels_for(self, pods: Iterable[Pod]) -> None:
-        if not self.blueprint.template.learned and self.blueprint.inventory.gpus:
+        if not self.template_node.template.learned and self.template_node.inventory.gpus:
             for wanted in (r for pod in pods for r in _requirements(pod) if r.key.startswith(UNKNOWABLE_LABELS)):
-                if wanted.key not in self.blueprint.template.labels and (value := _satisfying(wanted)):
+                if wanted.key not in self.template_node.template.labels and (value := _satisfying(wanted)):
                     self.assumed_labels.setdefault(wanted.key, value)
 
-    def is_twin_of(self, other: "Offer") -> bool:
+    def is_similar_to(self, other: "ExpansionOption") -> bool:
         """Whether the two are equal groups in different zones."""
-        mine, theirs = self.blueprint, other.blueprint
+        mine, theirs = self.template_node, other.template_node
         if (self.price, self.nodes) != (other.price, other.nodes):
             return False
         if mine.template.labels.get(ZONE) == theirs.template.labels.get(ZONE) or self.priority != other.priority:

@@ -16,7 +16,7 @@ from gpuscale.model.pods import Pod
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.providers.sandbox.machines import Machines, ready_condition
 from gpuscale.providers.sandbox.provider import is_sandbox_node, settings_of
-from gpuscale.providers.sandbox.tasks import Chore
+from gpuscale.providers.sandbox.tasks import Task
 
 log = logging.getLogger(__name__)
 
@@ -35,36 +35,36 @@ class Kubelet:
 
     def work(self, groups: Iterable[tuple[NodeGroup, GroupReport]], now: float) -> float:
         """Do what is due. Returns when there is more."""
-        chores = [
+        tasks = [
             c
             for group, report in groups
             if (its := settings_of(group))
-            for c in self._machines.chores(group, its, report, now)
+            for c in self._machines.tasks(group, its, report, now)
         ]
         for node in filter(is_sandbox_node, self._snapshot.all(Node).values()):
-            chores += self._node_chores(node, now)
+            tasks += self._node_tasks(node, now)
         earlier, self._not_before = self._not_before, {}
-        for chore in chores:
-            due = max(chore.due, earlier.get(chore[:2], 0))
+        for task in tasks:
+            due = max(task.due, earlier.get(task[:2], 0))
             if due <= now:
-                due = now + (_HEARTBEAT if chore.name == "heartbeat" else _REPEAT_AFTER)
+                due = now + (_HEARTBEAT if task.name == "heartbeat" else _REPEAT_AFTER)
                 try:
-                    chore.do()
+                    task.do()
                 except ApiError as error:
                     if error.status == 0:
                         raise
                     if error.status not in (404, 409):
                         log.warning(
-                            "sandbox failed", extra={"chore": chore.name, "of": chore.subject, "error": str(error)}
+                            "sandbox failed", extra={"chore": task.name, "of": task.subject, "error": str(error)}
                         )
-            self._not_before[chore[:2]] = due
+            self._not_before[task[:2]] = due
         return min(self._not_before.values(), default=math.inf)
 
-    def _node_chores(self, node: Node, now: float) -> Iterator[Chore]:
-        yield Chore(node.name, "heartbeat", now, partial(self._heartbeat, node, now))
+    def _node_tasks(self, node: Node, now: float) -> Iterator[Task]:
+        yield Task(node.name, "heartbeat", now, partial(self._heartbeat, node, now))
         if not node.ready:
             revived = {"status": {"conditions": [ready_condition(now)]}}
-            yield Chore(
+            yield Task(
                 node.name,
                 "revive",
                 now,
@@ -75,15 +75,15 @@ class Kubelet:
             if meta.deletion_timestamp:
                 asked = epoch(meta.deletion_timestamp) - pod.spec.termination_grace_period_seconds
                 gone = partial(self._client.delete, path, gracePeriodSeconds=0, preconditions={"uid": meta.uid})
-                yield Chore(
+                yield Task(
                     meta.uid, "stop", min(asked + (_seconds(pod, STOP_TIME) or 0), epoch(meta.deletion_timestamp)), gone
                 )
             elif not pod.finished and not pod.ready:
-                yield Chore(meta.uid, "start", now, partial(self._start, pod, now))
+                yield Task(meta.uid, "start", now, partial(self._start, pod, now))
             elif not pod.finished and (length := _seconds(pod, RUN_FOR)) is not None:
                 ready = find_condition(pod.status.conditions, "Ready")
                 started = epoch(ready.last_transition_time) if ready else now
-                yield Chore(meta.uid, "finish", started + length, partial(self._set_phase, pod, "Succeeded", now))
+                yield Task(meta.uid, "finish", started + length, partial(self._set_phase, pod, "Succeeded", now))
 
     def _heartbeat(self, node: Node, now: float) -> None:
         leases = partial(path_of, "coordination.k8s.io/v1", "leases", namespace="kube-node-lease")

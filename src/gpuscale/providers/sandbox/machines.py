@@ -17,7 +17,7 @@ from gpuscale.model.nodes import HOLD_TAINT, HOSTNAME, Node
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.providers.sandbox.driver import as_published, laid_out, version_labels
 from gpuscale.providers.sandbox.provider import SCHEME
-from gpuscale.providers.sandbox.tasks import Chore
+from gpuscale.providers.sandbox.tasks import Task
 
 _DRIVER_UP = "sandbox.gpuscale.dev/driver-up"
 _PUBLISHER = "sandbox.gpuscale.dev/published-by"
@@ -34,7 +34,7 @@ class Machines:
         self._client = client
         self._snapshot = snapshot
 
-    def chores(self, group: NodeGroup, settings: SandboxProvider, report: GroupReport, now: float) -> Iterator[Chore]:
+    def tasks(self, group: NodeGroup, settings: SandboxProvider, report: GroupReport, now: float) -> Iterator[Task]:
         nodes = {
             n.spec.provider_id: n
             for n in self._snapshot.all(Node).values()
@@ -47,7 +47,7 @@ class Machines:
             mates = report.machines[place - place % group.unit_size :][: group.unit_size]
             unit = mates[0].provider_id.rpartition("/")[2]
             if node is None:
-                yield Chore(
+                yield Task(
                     machine.provider_id,
                     "register",
                     booted,
@@ -56,9 +56,9 @@ class Machines:
             elif _DRIVER_UP not in node.metadata.annotations and not settings.driver_fails:
                 whole = len(mates) == group.unit_size
                 start = partial(self._start_driver, group, settings, node, spanning=whole and mates[-1] is machine)
-                yield Chore(machine.provider_id, "driver", booted + settings.driver_time.seconds, start)
+                yield Task(machine.provider_id, "driver", booted + settings.driver_time.seconds, start)
         for provider_id, node in nodes.items():
-            yield Chore(provider_id, "remove", now, partial(self._remove, node))
+            yield Task(provider_id, "remove", now, partial(self._remove, node))
 
     def _register(self, group: NodeGroup, settings: SandboxProvider, provider_id: str, unit: str, now: float) -> None:
         template, name = build_template(group), provider_id.rpartition("/")[2]

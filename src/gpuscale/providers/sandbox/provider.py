@@ -17,7 +17,7 @@ SCHEME = "sandbox://"
 _CONFLICTS = 5
 
 
-class _Books(msgspec.Struct):
+class _MachineList(msgspec.Struct):
     target: int = 0
     made: int = 0
     machines: dict[str, float] = {}
@@ -42,41 +42,45 @@ class Sandbox:
         self._name = f"gpuscale-sandbox-{group.name}"
 
     def report(self) -> GroupReport:
-        books, _ = self._read()
-        machines = tuple(Machine(self._prefix + name, "running", asked) for name, asked in books.machines.items())
+        listing, _ = self._read()
+        machines = tuple(Machine(self._prefix + name, "running", asked) for name, asked in listing.machines.items())
         failure = None
-        if books.target > len(machines):
-            failure = Failure("stock-out", f"the sandbox has only {len(machines)} of {books.target} machines in stock")
-        return GroupReport(books.target, machines, failure)
+        if listing.target > len(machines):
+            failure = Failure(
+                "stock-out", f"the sandbox has only {len(machines)} of {listing.target} machines in stock"
+            )
+        return GroupReport(listing.target, machines, failure)
 
     def grow(self, target: int) -> None:
-        def change(books: _Books) -> None:
-            books.target = max(books.target, target)
-            while len(books.machines) < (books.target if self._stock is None else min(books.target, self._stock)):
-                books.machines[f"{self._group.name[:52]}-{books.made}"] = time.time()
-                books.made += 1
+        def change(listing: _MachineList) -> None:
+            listing.target = max(listing.target, target)
+            while len(listing.machines) < (listing.target if self._stock is None else min(listing.target, self._stock)):
+                listing.machines[f"{self._group.name[:52]}-{listing.made}"] = time.time()
+                listing.made += 1
 
         self._update(change)
 
     def delete(self, provider_id: str) -> None:
-        def change(books: _Books) -> None:
+        def change(listing: _MachineList) -> None:
             name = provider_id.removeprefix(self._prefix)
-            if provider_id.startswith(self._prefix) and name in books.machines:
-                del books.machines[name]
-                books.target -= 1
+            if provider_id.startswith(self._prefix) and name in listing.machines:
+                del listing.machines[name]
+                listing.target -= 1
 
         self._update(change)
 
     def take_back(self) -> None:
-        self._update(lambda books: setattr(books, "target", len(books.machines)))
+        self._update(lambda listing: setattr(listing, "target", len(listing.machines)))
 
     def template(self) -> NodeTemplate | None:
         return None
 
-    def _read(self) -> tuple[_Books, Json | None]:
+    def _read(self) -> tuple[_MachineList, Json | None]:
         try:
             stored = self._client.find(path_of("v1", "configmaps", self._name, self._namespace))
-            return msgspec.json.decode(stored["data"]["machines"], type=_Books) if stored else _Books(), stored
+            return msgspec.json.decode(
+                stored["data"]["machines"], type=_MachineList
+            ) if stored else _MachineList(), stored
         except ApiError as error:
             raise _typed(error) from None
         except (KeyError, msgspec.DecodeError) as error:
@@ -84,11 +88,11 @@ class Sandbox:
                 f"ConfigMap {self._namespace}/{self._name}: data.machines is damaged: {error}"
             ) from None
 
-    def _update(self, change: Callable[[_Books], None]) -> None:
+    def _update(self, change: Callable[[_MachineList], None]) -> None:
         for attempt in range(1, _CONFLICTS + 1):
-            books, stored = self._read()
-            change(books)
-            data = {"machines": msgspec.json.encode(books).decode()}
+            listing, stored = self._read()
+            change(listing)
+            data = {"machines": msgspec.json.encode(listing).decode()}
             try:
                 if stored:
                     meta = {"resourceVersion": stored["metadata"]["resourceVersion"]}

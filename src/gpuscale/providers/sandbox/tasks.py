@@ -2,7 +2,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 
-class Chore(NamedTuple):
+class Task(NamedTuple):
     """Something that the cluster's state says is still to do. Doing it twice is harmless."""
 
     subject: str

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from gpuscale.model.dra import MAX_DEVICES_PER_CLAIM
-from gpuscale.scheduling.dra.claims import Need, ResolvedClaim
-from gpuscale.scheduling.dra.layout import Ledger, consumption, places
+from gpuscale.scheduling.dra.claims import ResolvedClaim, ResolvedRequest
+from gpuscale.scheduling.dra.layout import DeviceUsage, consumption, indexes
 from gpuscale.scheduling.dra.pools import View
 from gpuscale.scheduling.refusal import CLAIMS, UNKNOWN, Refusal
 
@@ -21,17 +21,17 @@ _Seen = tuple[frozenset[tuple[str, object]] | None, ...]
 """For each constraint of a claim: the values still common to its devices, or for `distinct` those used up."""
 
 
-class Pick(NamedTuple):
+class AllocatedSlot(NamedTuple):
     claim: int
-    need: Need
+    need: ResolvedRequest
     view: int
-    place: int
+    device: int
     share: tuple[int, ...] | None
 
 
-class Grant(NamedTuple):
-    picks: tuple[Pick, ...] = ()
-    ledgers: tuple[Ledger, ...] = ()
+class DeviceAllocation(NamedTuple):
+    picks: tuple[AllocatedSlot, ...] = ()
+    usages: tuple[DeviceUsage, ...] = ()
     """For each view, its pool's ledger afterwards."""
     guessed: bool = False
     """It rests on an attribute that only a real node can show."""
@@ -42,7 +42,9 @@ class _StopError(Exception):
         self.refusal = refusal
 
 
-def allocate(claims: Sequence[ResolvedClaim], views: Sequence[View], *, constrained: bool = True) -> Grant | Refusal:
+def allocate(
+    claims: Sequence[ResolvedClaim], views: Sequence[View], *, constrained: bool = True
+) -> DeviceAllocation | Refusal:
     try:
         return _Search(claims, views, constrained).run()
     except _StopError as stop:
@@ -54,20 +56,20 @@ class _Search:
         self.claims = claims
         self.views = views
         self.constrained = constrained
-        self.ledgers = [view.pool.ledger for view in views]
+        self.usages = [view.pool.usage for view in views]
         self.requests = [(i, options) for i, claim in enumerate(claims) for options in claim.requests]
         self.needs = [need for _, options in self.requests for need in options]
-        self.picks: list[Pick] = []
+        self.picks: list[AllocatedSlot] = []
         self.steps = 0
         self.everything = {need: self._all_matches(need) for need in self.needs if need.count is None}
         self.can_fail = any(
-            view.listed >> place & 1
+            view.listed >> index & 1
             for view in views
             for need in self.needs
-            for place in view.pool.layout.verdicts(need).errors
+            for index in view.pool.layout.verdicts(need).errors
         )
 
-    def run(self) -> Grant | Refusal:
+    def run(self) -> DeviceAllocation | Refusal:
         for claim in self.claims:
             least = sum(min(self._count(need) for need in options) for options in claim.requests)
             if least > MAX_DEVICES_PER_CLAIM:
@@ -75,33 +77,33 @@ class _Search:
                 return Refusal(CLAIMS, reason, fatal=True)
         if not (self.can_fail or self._plausible()) or not self._request(0, ()):
             return _NO_FIT
-        ledgers = [view.pool.ledger for view in self.views]
+        usages = [view.pool.usage for view in self.views]
         guessed = False
-        for claim_place, need, v, place, share in self.picks:
+        for claim_place, need, v, index, share in self.picks:
             layout = self.views[v].pool.layout
             if not need.admin:
-                ledgers[v] = _entered(ledgers[v], place, share)
+                usages[v] = _entered(usages[v], index, share)
             if layout.unknown:
                 constraints = (self.claims[claim_place].constraints[c] for c in need.constraints)
-                guessed |= bool(layout.verdicts(need).guessed >> place & 1) or any(
+                guessed |= bool(layout.verdicts(need).guessed >> index & 1) or any(
                     self._unknown(v, c.match_attribute or c.distinct_attribute) for c in constraints
                 )
-        return Grant(tuple(self.picks), tuple(ledgers), guessed)
+        return DeviceAllocation(tuple(self.picks), tuple(usages), guessed)
 
-    def _count(self, need: Need) -> int:
+    def _count(self, need: ResolvedRequest) -> int:
         return len(self.everything[need]) if need.count is None else need.count
 
-    def _all_matches(self, need: Need) -> list[tuple[int, int]]:
+    def _all_matches(self, need: ResolvedRequest) -> list[tuple[int, int]]:
         matches = []
         for v, view in enumerate(self.views):
             if view.pool.problem:
                 reason = f"it asks for all devices, but in pool {view.pool} {view.pool.problem}"
                 raise _StopError(Refusal("pool-incomplete", reason, fatal=True))
             verdicts = view.pool.layout.verdicts(need)
-            for place, error in verdicts.errors.items():
-                if view.listed >> place & 1:
+            for index, error in verdicts.errors.items():
+                if view.listed >> index & 1:
                     raise _StopError(error)
-            matches += [(v, p) for p in places(verdicts.sized & view.visible) if self._share(need, v, p) is not False]
+            matches += [(v, p) for p in indexes(verdicts.sized & view.visible) if self._share(need, v, p) is not False]
         return matches
 
     def _plausible(self) -> bool:
@@ -112,7 +114,9 @@ class _Search:
             if others or need.count is None or need.admin:
                 continue
             free = tuple(self._free(need, v) for v in range(len(self.views)))
-            devices = [view.pool.layout.devices[p] for view, m in zip(self.views, free, strict=True) for p in places(m)]
+            devices = [
+                view.pool.layout.devices[p] for view, m in zip(self.views, free, strict=True) for p in indexes(m)
+            ]
             if not devices:
                 return False
             if any(device.allow_multiple_allocations for device in devices):
@@ -130,16 +134,16 @@ class _Search:
 
     def _counter_total(self, name: str) -> int:
         return sum(
-            max(view.pool.layout.counters_left(counter_set, ledger.busy).get(name, 0), 0)
-            for view, ledger in zip(self.views, self.ledgers, strict=True)
+            max(view.pool.layout.counters_left(counter_set, usage.busy).get(name, 0), 0)
+            for view, usage in zip(self.views, self.usages, strict=True)
             for counter_set in view.pool.layout.counters
         )
 
-    def _free(self, need: Need, v: int) -> int:
+    def _free(self, need: ResolvedRequest, v: int) -> int:
         view = self.views[v]
         if view.pool.problem:
             return 0
-        return view.pool.layout.verdicts(need).usable & view.visible & ~(0 if need.admin else self.ledgers[v].taken)
+        return view.pool.layout.verdicts(need).usable & view.visible & ~(0 if need.admin else self.usages[v].taken)
 
     def _request(self, r: int, seen: _Seen) -> bool:
         if r == len(self.requests):
@@ -156,16 +160,16 @@ class _Search:
                     return True
         return False
 
-    def _candidates(self, need: Need) -> Iterator[tuple[int, int]]:
+    def _candidates(self, need: ResolvedRequest) -> Iterator[tuple[int, int]]:
         for v, view in enumerate(self.views):
             mask = self._free(need, v)
             if self.can_fail and not view.pool.problem:
-                failing = sum(1 << place for place in view.pool.layout.verdicts(need).errors)
-                mask |= failing & view.listed & ~(0 if need.admin else self.ledgers[v].taken)
-            yield from ((v, place) for place in places(mask))
+                failing = sum(1 << index for index in view.pool.layout.verdicts(need).errors)
+                mask |= failing & view.listed & ~(0 if need.admin else self.usages[v].taken)
+            yield from ((v, index) for index in indexes(mask))
 
     def _devices(
-        self, r: int, need: Need, candidates: list[tuple[int, int]], start: int, left: int, seen: _Seen
+        self, r: int, need: ResolvedRequest, candidates: list[tuple[int, int]], start: int, left: int, seen: _Seen
     ) -> bool:
         """Take `left` more of the candidates from `start` on, then go on to the next request."""
         if left == 0:
@@ -175,26 +179,26 @@ class _Search:
         tried: set[object] = set()
         for at in range(start, stop):
             self._step()
-            v, place = candidates[at]
-            share = self._admit(claim, need, v, place)
+            v, index = candidates[at]
+            share = self._admit(claim, need, v, index)
             if share is False:
                 continue
-            after = self._constrain(claim, need, v, place, seen)
+            after = self._constrain(claim, need, v, index, seen)
             if after is None:
                 if need.count is None:
                     reason = f"request {need.name} asks for all devices, and they do not all meet its constraints"
                     raise _StopError(Refusal("constraint-unsatisfied", reason, fatal=True))
                 continue
-            if tried and self._likeness(v, place) in tried:
+            if tried and self._likeness(v, index) in tried:
                 continue
-            before = self.ledgers[v]
-            self.ledgers[v] = _entered(before, place, share)
-            self.picks.append(Pick(claim, need, v, place, share))
+            before = self.usages[v]
+            self.usages[v] = _entered(before, index, share)
+            self.picks.append(AllocatedSlot(claim, need, v, index, share))
             if self._devices(r, need, candidates, at + 1, left - 1, after):
                 return True
             self.picks.pop()
-            self.ledgers[v] = before
-            tried.add(self._likeness(v, place))
+            self.usages[v] = before
+            tried.add(self._likeness(v, index))
         return False
 
     def _step(self) -> None:
@@ -204,35 +208,35 @@ class _Search:
         if len(self.picks) + len(self.requests) > MAX_DEVICES_PER_POD:
             raise _StopError(Refusal(UNKNOWN, f"it asks for over {MAX_DEVICES_PER_POD // 2} devices"))
 
-    def _admit(self, claim: int, need: Need, v: int, place: int) -> tuple[int, ...] | Literal[False] | None:
+    def _admit(self, claim: int, need: ResolvedRequest, v: int, index: int) -> tuple[int, ...] | Literal[False] | None:
         """False if the device cannot be had; else the share to take, or None for all of it."""
-        layout, ledger = self.views[v].pool.layout, self.ledgers[v]
+        layout, usage = self.views[v].pool.layout, self.usages[v]
         verdicts = layout.verdicts(need)
         if need.admin:
-            if any(pick.claim == claim and pick[2:] == (v, place, None) for pick in self.picks):
+            if any(pick.claim == claim and pick[2:] == (v, index, None) for pick in self.picks):
                 return False
-        elif ledger.taken >> place & 1:
+        elif usage.taken >> index & 1:
             return False
-        if place in verdicts.errors:
-            raise _StopError(verdicts.errors[place])
-        share = self._share(need, v, place)
-        if share is False or not verdicts.usable >> place & 1:
+        if index in verdicts.errors:
+            raise _StopError(verdicts.errors[index])
+        share = self._share(need, v, index)
+        if share is False or not verdicts.usable >> index & 1:
             return False
-        busy = ledger.busy
-        already_charged = share is not None and busy >> place & 1
-        return share if already_charged or layout.short_counter(place, busy) is None else False
+        busy = usage.busy
+        already_charged = share is not None and busy >> index & 1
+        return share if already_charged or layout.short_counter(index, busy) is None else False
 
-    def _share(self, need: Need, v: int, place: int) -> tuple[int, ...] | Literal[False] | None:
-        device = self.views[v].pool.layout.devices[place]
+    def _share(self, need: ResolvedRequest, v: int, index: int) -> tuple[int, ...] | Literal[False] | None:
+        device = self.views[v].pool.layout.devices[index]
         if not device.allow_multiple_allocations:
             return None
         share = consumption(device, need)
         if share is None:
             return False
-        amounts = zip(share, self.ledgers[v].shared(place), device.capacity.values(), strict=False)
+        amounts = zip(share, self.usages[v].shared(index), device.capacity.values(), strict=False)
         return share if all(more + used <= capacity.value.nano for more, used, capacity in amounts) else False
 
-    def _constrain(self, claim: int, need: Need, v: int, place: int, seen: _Seen) -> _Seen | None:
+    def _constrain(self, claim: int, need: ResolvedRequest, v: int, index: int, seen: _Seen) -> _Seen | None:
         if not need.constraints or not self.constrained:
             return seen
         layout = self.views[v].pool.layout
@@ -242,7 +246,7 @@ class _Search:
             name = constraint.match_attribute or constraint.distinct_attribute
             if self._unknown(v, name):
                 continue
-            attribute = layout.devices[place].attribute(layout.driver, name)
+            attribute = layout.devices[index].attribute(layout.driver, name)
             if attribute is None:
                 return None
             members, before = attribute.members(), seen[c]
@@ -258,20 +262,20 @@ class _Search:
         layout = self.views[v].pool.layout
         return attribute in layout.unknown or attribute.removeprefix(f"{layout.driver}/") in layout.unknown
 
-    def _likeness(self, v: int, place: int) -> object:
+    def _likeness(self, v: int, index: int) -> object:
         """Equal for devices that no request or constraint tells apart: where one led nowhere, so will the other."""
         layout = self.views[v].pool.layout
-        device = layout.devices[place]
+        device = layout.devices[index]
         if self.can_fail or self.everything or device.consumes_counters or device.allow_multiple_allocations:
-            return v, place
+            return v, index
         names = (c.match_attribute or c.distinct_attribute for claim in self.claims for c in claim.constraints)
         return (
             v,
-            self.ledgers[v].taken >> place & 1,
-            *(layout.verdicts(need).usable >> place & 1 for need in self.needs),
+            self.usages[v].taken >> index & 1,
+            *(layout.verdicts(need).usable >> index & 1 for need in self.needs),
             *(device.attribute(layout.driver, name) for name in names),
         )
 
 
-def _entered(ledger: Ledger, place: int, share: tuple[int, ...] | None) -> Ledger:
-    return Ledger(ledger.taken | 1 << place, ledger.shares) if share is None else ledger.with_share(place, share)
+def _entered(usage: DeviceUsage, index: int, share: tuple[int, ...] | None) -> DeviceUsage:
+    return DeviceUsage(usage.taken | 1 << index, usage.shares) if share is None else usage.with_share(index, share)

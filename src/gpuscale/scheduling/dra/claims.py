@@ -12,7 +12,7 @@ _IMPLICIT_RESOURCE = "deviceclass.resource.kubernetes.io/"
 
 
 @dataclass(frozen=True, eq=False)
-class Need:
+class ResolvedRequest:
     """One request, or one alternative of it."""
 
     name: str
@@ -33,7 +33,7 @@ class Need:
 
 @dataclass(frozen=True, eq=False)
 class ResolvedClaim:
-    requests: tuple[tuple[Need, ...], ...] = ()
+    requests: tuple[tuple[ResolvedRequest, ...], ...] = ()
     """For each request, its alternatives in order."""
     constraints: tuple[Constraint, ...] = ()
     refusal: Refusal | None = None
@@ -69,7 +69,7 @@ def resolve_claim(claim: DeviceClaim, classes: Mapping[str, DeviceClass]) -> Res
     return ResolvedClaim(tuple(requests), claim.constraints)
 
 
-def _need(name: str, request: ExactRequest, claim: DeviceClaim, classes: Mapping[str, DeviceClass]) -> Need:
+def _need(name: str, request: ExactRequest, claim: DeviceClaim, classes: Mapping[str, DeviceClass]) -> ResolvedRequest:
     device_class = classes.get(request.device_class_name)
     if device_class is None:
         raise _UnresolvableError("device-class-missing", f"DeviceClass {request.device_class_name} does not exist")
@@ -82,7 +82,7 @@ def _need(name: str, request: ExactRequest, claim: DeviceClaim, classes: Mapping
         for selectors in (device_class.spec.selectors, request.selectors)
     )
     names = {name, name.partition("/")[0]}
-    return Need(
+    return ResolvedRequest(
         name=name,
         class_name=device_class.name,
         class_selectors=of_class,

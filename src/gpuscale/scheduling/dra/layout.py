@@ -8,18 +8,18 @@ from msgspec.structs import replace
 
 from gpuscale.model.dra import Attribute, Capacity, Device, SliceContents
 from gpuscale.model.meta import first_untolerated
-from gpuscale.scheduling.dra.claims import Need
+from gpuscale.scheduling.dra.claims import ResolvedRequest
 from gpuscale.scheduling.refusal import UNKNOWN, Refusal
 
 
-def places(mask: int) -> Iterator[int]:
+def indexes(mask: int) -> Iterator[int]:
     while mask:
         lowest = mask & -mask
         yield lowest.bit_length() - 1
         mask ^= lowest
 
 
-class Ledger(NamedTuple):
+class DeviceUsage(NamedTuple):
     """What is in use in a pool. It is a value, so undoing an allocation is putting the old one back."""
 
     taken: int = 0
@@ -28,19 +28,19 @@ class Ledger(NamedTuple):
 
     @property
     def busy(self) -> int:
-        return self.taken | sum(1 << place for place, _ in self.shares) if self.shares else self.taken
+        return self.taken | sum(1 << index for index, _ in self.shares) if self.shares else self.taken
 
-    def shared(self, place: int) -> tuple[int, ...]:
+    def shared(self, index: int) -> tuple[int, ...]:
         """How much of each capacity of this device is consumed."""
-        return next((amounts[1:] for held, amounts in self.shares if held == place), ())
+        return next((amounts[1:] for held, amounts in self.shares if held == index), ())
 
-    def with_share(self, place: int, amounts: Sequence[int], sign: int = 1) -> "Ledger":
+    def with_share(self, index: int, amounts: Sequence[int], sign: int = 1) -> "DeviceUsage":
         shares = dict(self.shares)
-        before = shares.pop(place, (0,) * (len(amounts) + 1))
+        before = shares.pop(index, (0,) * (len(amounts) + 1))
         after = tuple(old + sign * new for old, new in zip(before, (1, *amounts), strict=True))
         if after[0] > 0:
-            shares[place] = after
-        return Ledger(self.taken, tuple(sorted(shares.items())))
+            shares[index] = after
+        return DeviceUsage(self.taken, tuple(sorted(shares.items())))
 
 
 class Verdicts(NamedTuple):
@@ -67,21 +67,21 @@ class Layout:
         self.unknown = unknown or {}
         """Attributes that a predicted device may have, each with a sample of its type."""
         self.everything = (1 << len(self.devices)) - 1
-        self.place_of = {device.name: place for place, device in enumerate(self.devices)}
+        self.index_of = {device.name: index for index, device in enumerate(self.devices)}
         sets = [counter_set for contents in slices for counter_set in contents.shared_counters]
         self.counters = {s.name: {name: c.value.nano for name, c in s.counters.items()} for s in sets}
         self.consumers = dict.fromkeys(self.counters, 0)
         """The devices that draw on each counter set."""
         self.problem = ""
         """Why the scheduler ignores this pool."""
-        if len(self.place_of) < len(self.devices):
+        if len(self.index_of) < len(self.devices):
             self.problem = "two of its devices have the same name"
         elif len(self.counters) < len(sets):
             self.problem = "two of its counter sets have the same name"
-        for place, device in enumerate(self.devices):
+        for index, device in enumerate(self.devices):
             for use in device.consumes_counters:
                 if use.counter_set in self.counters and use.counters.keys() <= self.counters[use.counter_set].keys():
-                    self.consumers[use.counter_set] |= 1 << place
+                    self.consumers[use.counter_set] |= 1 << index
                 else:
                     self.problem = f"device {device.name} consumes a counter that set {use.counter_set} does not define"
         self._verdicts: dict[bytes, Verdicts] = {}
@@ -98,23 +98,23 @@ class Layout:
             if len(self._left) > 50_000:
                 self._left.clear()
             left = self._left[key] = dict(self.counters[counter_set])
-            for place in places(key[1]):
-                for use in self.devices[place].consumes_counters:
+            for index in indexes(key[1]):
+                for use in self.devices[index].consumes_counters:
                     if use.counter_set == counter_set:
                         for name, counter in use.counters.items():
                             left[name] = left.get(name, 0) - counter.value.nano
         return left
 
-    def short_counter(self, place: int, busy: int) -> tuple[str, str] | None:
+    def short_counter(self, index: int, busy: int) -> tuple[str, str] | None:
         """The set and counter that this device would overdraw."""
-        for use in self.devices[place].consumes_counters:
+        for use in self.devices[index].consumes_counters:
             left = self.counters_left(use.counter_set, busy)
             for name, counter in use.counters.items():
                 if counter.value.nano > left[name]:
                     return use.counter_set, name
         return None
 
-    def verdicts(self, need: Need) -> Verdicts:
+    def verdicts(self, need: ResolvedRequest) -> Verdicts:
         found = self._verdicts.get(need.key)
         if found is None:
             if len(self._verdicts) > 5_000:
@@ -122,22 +122,22 @@ class Layout:
             found = self._verdicts[need.key] = self._judge(need)
         return found
 
-    def _judge(self, need: Need) -> Verdicts:
+    def _judge(self, need: ResolvedRequest) -> Verdicts:
         selected = sized = usable = guessed = 0
         errors = {}
-        for place, device in enumerate(self.devices):
+        for index, device in enumerate(self.devices):
             answer = self.select((*need.class_selectors, *need.selectors), device)
             if isinstance(answer, Refusal):
-                errors[place] = answer
+                errors[index] = answer
             elif answer is not False:
-                bit = 1 << place
+                bit = 1 << index
                 selected |= bit
                 guessed |= bit if answer is None else 0
                 if consumption(device, need) is not None:
                     sized |= bit
                     usable |= bit if first_untolerated(device.taints, need.tolerations) is None else 0
                 if feature := _unmodelled(device):
-                    errors[place] = Refusal(
+                    errors[index] = Refusal(
                         UNKNOWN, f"device {device.name} has {feature}, which gpuscale does not model"
                     )
         return Verdicts(selected, sized, usable, guessed, errors)
@@ -188,7 +188,7 @@ def _unmodelled(device: Device) -> str:
     return "compatibility groups" if any(use.compatibility_groups for use in device.consumes_counters) else ""
 
 
-def consumption(device: Device, need: Need) -> tuple[int, ...] | None:
+def consumption(device: Device, need: ResolvedRequest) -> tuple[int, ...] | None:
     """What the need would take of each capacity of an idle device, or None if the device cannot serve it."""
     if not need.capacity.keys() <= device.capacity.keys():
         return None

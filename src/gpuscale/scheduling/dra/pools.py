@@ -9,14 +9,14 @@ from msgspec.structs import replace
 from gpuscale.model.codec import fingerprint
 from gpuscale.model.dra import AllocatedDevice, Attribute, Device, DeviceClass, DeviceTaintRule, SliceSpec
 from gpuscale.model.meta import Labels, NodeSelector, node_named
-from gpuscale.scheduling.dra.layout import Layout, Ledger
+from gpuscale.scheduling.dra.layout import DeviceUsage, Layout
 
 PoolKey = tuple[str, str]
 """Driver and pool name."""
 
 
 class Pool:
-    __slots__ = ("key", "layout", "ledger", "node_name", "problem", "slices")
+    __slots__ = ("key", "layout", "node_name", "problem", "slices", "usage")
 
     def __init__(self, key: PoolKey, layout: Layout, slices: Sequence[SliceSpec] = (), node_name: str = "") -> None:
         self.key = key
@@ -24,7 +24,7 @@ class Pool:
         self.slices = slices
         self.node_name = node_name
         """Set where the whole pool is on one node."""
-        self.ledger = Ledger()
+        self.usage = DeviceUsage()
         self.problem = layout.problem
         if slices and len(slices) != slices[0].pool.resource_slice_count:
             pool = slices[0].pool
@@ -33,31 +33,31 @@ class Pool:
     def __str__(self) -> str:
         return "/".join(self.key)
 
-    def book(self, results: Iterable[AllocatedDevice], sign: int = 1) -> None:
+    def record(self, results: Iterable[AllocatedDevice], sign: int = 1) -> None:
         """Enter allocated devices in the ledger, or with a sign of -1 strike them out."""
-        ledger, layout = self.ledger, self.layout
+        usage, layout = self.usage, self.layout
         for result in results:
-            place = layout.place_of.get(result.device)
-            if place is None or result.admin_access:
+            index = layout.index_of.get(result.device)
+            if index is None or result.admin_access:
                 continue
-            device = layout.devices[place]
+            device = layout.devices[index]
             if device.allow_multiple_allocations and (result.share_id or result.consumed_capacity):
                 consumed = result.consumed_capacity or {}
                 amounts = [consumed[name].nano if name in consumed else 0 for name in device.capacity]
-                ledger = ledger.with_share(place, amounts, sign)
+                usage = usage.with_share(index, amounts, sign)
             else:
-                ledger = Ledger(ledger.taken | 1 << place if sign > 0 else ledger.taken & ~(1 << place), ledger.shares)
-        self.ledger = ledger
+                usage = DeviceUsage(usage.taken | 1 << index if sign > 0 else usage.taken & ~(1 << index), usage.shares)
+        self.usage = usage
 
-    def reach_of(self, place: int) -> NodeSelector | None:
+    def node_selector_of(self, index: int) -> NodeSelector | None:
         """The nodes that can use this device. None means all."""
         if self.node_name:
             return node_named(self.node_name)
         for spec in self.slices:
-            if place < len(spec.devices):
-                source = spec.devices[place] if spec.per_device_node_selection else spec
+            if index < len(spec.devices):
+                source = spec.devices[index] if spec.per_device_node_selection else spec
                 return node_named(source.node_name) if source.node_name else source.node_selector
-            place -= len(spec.devices)
+            index -= len(spec.devices)
         return None
 
     def view_from(self, name: str, labels: Labels) -> "View | None":
@@ -69,9 +69,9 @@ class Pool:
         for spec in self.slices:
             span = ((1 << len(spec.devices)) - 1) << start
             if spec.per_device_node_selection:
-                for place, device in enumerate(spec.devices, start):
-                    visible |= _reaches(device, name, labels) << place
-                    own |= (device.node_name == name) << place
+                for index, device in enumerate(spec.devices, start):
+                    visible |= _reaches(device, name, labels) << index
+                    own |= (device.node_name == name) << index
             elif _reaches(spec, name, labels):
                 relevant = True
                 visible |= span

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from gpuscale.model.dra import AllocatedDevice, DeviceClass, DeviceTaintRule, ResourceClaim, ResourceSlice
 from gpuscale.model.meta import Labels, NodeSelector
 from gpuscale.model.snapshot import Snapshot
-from gpuscale.scheduling.dra.layout import Ledger
+from gpuscale.scheduling.dra.layout import DeviceUsage
 from gpuscale.scheduling.dra.pools import Pool, PoolBuilder, PoolKey, View
 
 _Hook = tuple[str, str]
@@ -58,8 +58,8 @@ class DeviceRegistry:
         anywhere = any(name or not value for pool in touched for name, value in _hooks(pool))
         for key in self._reshaped | self._rebooked:
             if pool := self.pools.get(key):
-                pool.ledger = Ledger()
-                pool.book(result for results in self.holders.get(key, {}).values() for result in results)
+                pool.usage = DeviceUsage()
+                pool.record(result for results in self.holders.get(key, {}).values() for result in results)
                 touched.append(pool)
         self._reshaped, self._rebooked = set(), set()
         return None if anywhere else {value for pool in touched for name, value in _hooks(pool) if not name}

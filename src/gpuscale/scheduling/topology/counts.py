@@ -5,8 +5,8 @@ from typing import TypeVar
 
 from gpuscale.model.pods import Pod
 from gpuscale.model.snapshot import Snapshot
-from gpuscale.scheduling.node_info import Host
-from gpuscale.scheduling.topology.terms import PeerIndex, Peers, Term, anti_affinity_terms
+from gpuscale.scheduling.node_info import NodeInfo
+from gpuscale.scheduling.topology.terms import PodSelector, SelectorIndex, Term, anti_affinity_terms
 
 K = TypeVar("K")
 
@@ -22,38 +22,38 @@ def _count(counts: dict[K, int], key: K, change: int) -> None:
 class Domains:
     """The values that a topology key has on the nodes that count."""
 
-    def __init__(self, key: str, includes: Callable[[Host], bool]) -> None:
+    def __init__(self, key: str, includes: Callable[[NodeInfo], bool]) -> None:
         self.key = key
         self.includes = includes
-        self.hosts: dict[str, int] = {}
+        self.nodes: dict[str, int] = {}
 
-    def note(self, host: Host, change: int) -> None:
-        if self.key in host.labels and self.includes(host):
-            _count(self.hosts, host.labels[self.key], change)
+    def note(self, node: NodeInfo, change: int) -> None:
+        if self.key in node.labels and self.includes(node):
+            _count(self.nodes, node.labels[self.key], change)
 
 
-class Tally:
+class DomainCounts:
     """The pods that are among all of `peers`, by domain."""
 
-    def __init__(self, peers: tuple[Peers, ...], key: str, domains: Domains | None) -> None:
-        self.peers = peers
+    def __init__(self, selector: tuple[PodSelector, ...], key: str, domains: Domains | None) -> None:
+        self.selector = selector
         self.key = key
         self.domains = domains
         self.counts: dict[str, int] = {}
         self._least: int | None = None
 
-    def note(self, pod: Pod, host: Host, change: int, snapshot: Snapshot) -> None:
+    def note(self, pod: Pod, node: NodeInfo, change: int, snapshot: Snapshot) -> None:
         if (
-            self.key in host.labels
-            and all(peers.matches(pod, snapshot) for peers in self.peers)
-            and (self.domains is None or self.domains.includes(host))
+            self.key in node.labels
+            and all(selector.matches(pod, snapshot) for selector in self.selector)
+            and (self.domains is None or self.domains.includes(node))
         ):
-            _count(self.counts, host.labels[self.key], change)
+            _count(self.counts, node.labels[self.key], change)
             self._least = None
 
     def least(self, min_domains: int) -> int:
         """The count in the emptiest domain."""
-        known = len(self.domains.hosts) if self.domains else 0
+        known = len(self.domains.nodes) if self.domains else 0
         if known < min_domains or known > len(self.counts):
             return 0
         if self._least is None:
@@ -61,99 +61,101 @@ class Tally:
         return self._least
 
 
-class Census:
-    def __init__(self, snapshot: Snapshot, hosts: Mapping[str, Host]) -> None:
+class TopologyCounts:
+    def __init__(self, snapshot: Snapshot, nodes: Mapping[str, NodeInfo]) -> None:
         self._snapshot = snapshot
-        self._hosts = hosts
-        self._hosts_by_label: dict[str, dict[str, dict[Host, int]]] = {}
+        self._nodes = nodes
+        self._nodes_by_label: dict[str, dict[str, dict[NodeInfo, int]]] = {}
         """Where pods with each label run, for the keys asked about so far."""
-        self._repellers: dict[Term, dict[str, int]] = {}
-        self._repeller_index: PeerIndex[Term] = PeerIndex()
-        self.repelling_keys: set[str] = set()
+        self._anti_affinity: dict[Term, dict[str, int]] = {}
+        self._anti_affinity_index: SelectorIndex[Term] = SelectorIndex()
+        self.anti_affinity_keys: set[str] = set()
         """The pod labels that some anti-affinity term reads."""
         self.version = 0
         """Changes when tallies and repellers handed out earlier no longer suffice."""
-        self.forget_tallies()
+        self.forget_counts()
 
-    def forget_tallies(self) -> None:
+    def forget_counts(self) -> None:
         self._domains: dict[Hashable, Domains] = {}
-        self._tallies: dict[Hashable, Tally] = {}
-        self._tally_index: PeerIndex[Tally] = PeerIndex()
+        self._counts_by_rule: dict[Hashable, DomainCounts] = {}
+        self._counts_index: SelectorIndex[DomainCounts] = SelectorIndex()
         self.version += 1
 
     @property
-    def repeller_count(self) -> int:
-        return len(self._repellers)
+    def anti_affinity_term_count(self) -> int:
+        return len(self._anti_affinity)
 
     def expect(self, pod: Pod) -> None:
         """Learn of a pod's anti-affinity before it is placed, so that the pods it repels are told apart from others."""
         for term in anti_affinity_terms(pod):
-            self._repeller(term)
+            self._anti_affinity_counts(term)
 
-    def note_host(self, host: Host, change: int) -> None:
+    def note_node(self, node: NodeInfo, change: int) -> None:
         for domains in self._domains.values():
-            domains.note(host, change)
-        self.note_pods(host.pods, host, change)
+            domains.note(node, change)
+        self.note_pods(node.pods, node, change)
 
-    def note_pods(self, pods: Iterable[Pod], host: Host, change: int) -> None:
-        watching = self._hosts_by_label or self._tallies
+    def note_pods(self, pods: Iterable[Pod], node: NodeInfo, change: int) -> None:
+        watching = self._nodes_by_label or self._counts_by_rule
         for pod in pods:
             if pod.spec.affinity is not None:
                 for term in anti_affinity_terms(pod):
-                    if term.topology_key in host.labels:
-                        _count(self._repeller(term), host.labels[term.topology_key], change)
+                    if term.topology_key in node.labels:
+                        _count(self._anti_affinity_counts(term), node.labels[term.topology_key], change)
             if watching:
                 labels = pod.metadata.labels
-                for key, by_value in self._hosts_by_label.items():
+                for key, by_value in self._nodes_by_label.items():
                     if key in labels:
-                        _count(by_value.setdefault(labels[key], {}), host, change)
+                        _count(by_value.setdefault(labels[key], {}), node, change)
                         if not by_value[labels[key]]:
                             del by_value[labels[key]]
-                for tally in self._tally_index.candidates(labels):
-                    tally.note(pod, host, change, self._snapshot)
+                for domain_counts in self._counts_index.candidates(labels):
+                    domain_counts.note(pod, node, change, self._snapshot)
 
-    def repellers_of(self, pod: Pod) -> list[tuple[str, dict[str, int]]]:
+    def anti_affinity_against(self, pod: Pod) -> list[tuple[str, dict[str, int]]]:
         """For each anti-affinity term of other pods that is aimed at this one: its key, and where those pods are."""
-        terms = self._repeller_index.candidates(pod.metadata.labels)
-        return [(t.topology_key, self._repellers[t]) for t in terms if t.peers.matches(pod, self._snapshot)]
+        terms = self._anti_affinity_index.candidates(pod.metadata.labels)
+        return [(t.topology_key, self._anti_affinity[t]) for t in terms if t.selector.matches(pod, self._snapshot)]
 
-    def domains(self, identity: Hashable, key: str, includes: Callable[[Host], bool]) -> Domains:
+    def domains(self, identity: Hashable, key: str, includes: Callable[[NodeInfo], bool]) -> Domains:
         domains = self._domains.get((identity, key))
         if domains is None:
             domains = self._domains[identity, key] = Domains(key, includes)
-            for host in self._hosts.values():
-                domains.note(host, 1)
+            for node in self._nodes.values():
+                domains.note(node, 1)
         return domains
 
-    def tally(self, peers: tuple[Peers, ...], key: str, domains: Domains | None = None) -> Tally:
-        tally = self._tallies.get((peers, key, domains))
-        if tally is None:
-            tally = self._tallies[peers, key, domains] = Tally(peers, key, domains)
-            self._tally_index.add(peers[0], tally)
-            for pod, host in self._possible(peers[0]):
-                tally.note(pod, host, 1, self._snapshot)
-        return tally
+    def domain_counts(
+        self, selector: tuple[PodSelector, ...], key: str, domains: Domains | None = None
+    ) -> DomainCounts:
+        domain_counts = self._counts_by_rule.get((selector, key, domains))
+        if domain_counts is None:
+            domain_counts = self._counts_by_rule[selector, key, domains] = DomainCounts(selector, key, domains)
+            self._counts_index.add(selector[0], domain_counts)
+            for pod, node in self._possible(selector[0]):
+                domain_counts.note(pod, node, 1, self._snapshot)
+        return domain_counts
 
-    def _possible(self, peers: Peers) -> Iterable[tuple[Pod, Host]]:
-        anchor = peers.anchor
+    def _possible(self, selector: PodSelector) -> Iterable[tuple[Pod, NodeInfo]]:
+        anchor = selector.anchor
         if anchor is None:
-            hosts = self._hosts.values() if peers.requirements is not None else ()
-            return ((pod, host) for host in hosts for pod in host.pods)
+            nodes = self._nodes.values() if selector.requirements is not None else ()
+            return ((pod, node) for node in nodes for pod in node.pods)
         key, values = anchor.key, anchor.values
-        if key not in self._hosts_by_label:
-            index = self._hosts_by_label[key] = {}
-            for host in self._hosts.values():
-                for pod in host.pods:
+        if key not in self._nodes_by_label:
+            index = self._nodes_by_label[key] = {}
+            for node in self._nodes.values():
+                for pod in node.pods:
                     if (value := pod.metadata.labels.get(key)) is not None:
-                        _count(index.setdefault(value, {}), host, 1)
-        holding = {host: None for value in values for host in self._hosts_by_label[key].get(value, ())}
-        return ((pod, host) for host in holding for pod in host.pods if pod.metadata.labels.get(key) in values)
+                        _count(index.setdefault(value, {}), node, 1)
+        holding = {node: None for value in values for node in self._nodes_by_label[key].get(value, ())}
+        return ((pod, node) for node in holding for pod in node.pods if pod.metadata.labels.get(key) in values)
 
-    def _repeller(self, term: Term) -> dict[str, int]:
-        counts = self._repellers.get(term)
+    def _anti_affinity_counts(self, term: Term) -> dict[str, int]:
+        counts = self._anti_affinity.get(term)
         if counts is None:
-            counts = self._repellers[term] = {}
-            self._repeller_index.add(term.peers, term)
-            self.repelling_keys.update(requirement.key for requirement in term.peers.requirements or ())
+            counts = self._anti_affinity[term] = {}
+            self._anti_affinity_index.add(term.selector, term)
+            self.anti_affinity_keys.update(requirement.key for requirement in term.selector.requirements or ())
             self.version += 1
         return counts

@@ -12,7 +12,7 @@ from gpuscale.model.snapshot import Snapshot
 T = TypeVar("T")
 
 
-class Peers(NamedTuple):
+class PodSelector(NamedTuple):
     requirements: tuple[Requirement, ...] | None
     """None matches no pod."""
     namespaces: frozenset[str]
@@ -43,18 +43,18 @@ class Peers(NamedTuple):
 class Term:
     """Hashed once, since it keys the counts that every placement touches."""
 
-    __slots__ = ("_hash", "peers", "topology_key")
+    __slots__ = ("_hash", "selector", "topology_key")
 
-    def __init__(self, peers: Peers, topology_key: str) -> None:
-        self.peers = peers
+    def __init__(self, selector: PodSelector, topology_key: str) -> None:
+        self.selector = selector
         self.topology_key = topology_key
-        self._hash = hash((peers, topology_key))
+        self._hash = hash((selector, topology_key))
 
     def __hash__(self) -> int:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Term) and (self.peers, self.topology_key) == (other.peers, other.topology_key)
+        return isinstance(other, Term) and (self.selector, self.topology_key) == (other.selector, other.topology_key)
 
 
 _known_terms: dict[bytes, tuple[Term, ...]] = {}
@@ -78,7 +78,7 @@ def _term(term: PodAffinityTerm, pod: Pod) -> Term:
     )
     by_label = None if term.namespace_selector is None else term.namespace_selector.requirements()
     namespaces = term.namespaces if term.namespaces or by_label is not None else (pod.namespace,)
-    return Term(Peers(requirements, frozenset(namespaces), by_label), term.topology_key)
+    return Term(PodSelector(requirements, frozenset(namespaces), by_label), term.topology_key)
 
 
 def _terms(affinity: PodAffinity | None, pod: Pod) -> tuple[Term, ...]:
@@ -101,23 +101,23 @@ def anti_affinity_terms(pod: Pod) -> tuple[Term, ...]:
     return _terms(pod.spec.affinity.pod_anti_affinity, pod) if pod.spec.affinity else ()
 
 
-def spread_peers(constraint: SpreadConstraint, pod: Pod) -> Peers:
+def spread_selector(constraint: SpreadConstraint, pod: Pod) -> PodSelector:
     requirements = _requirements(constraint.label_selector, pod.metadata.labels, constraint.match_label_keys)
-    return Peers(requirements, frozenset([pod.namespace]), living_only=True)
+    return PodSelector(requirements, frozenset([pod.namespace]), living_only=True)
 
 
-class PeerIndex(Generic[T]):
+class SelectorIndex(Generic[T]):
     """Finds the entries whose peers may include a pod, without trying them all."""
 
     def __init__(self) -> None:
         self._anchored: dict[str, dict[str, list[T]]] = {}
         self._loose: list[T] = []
 
-    def add(self, peers: Peers, entry: T) -> None:
-        if anchor := peers.anchor:
+    def add(self, selector: PodSelector, entry: T) -> None:
+        if anchor := selector.anchor:
             for value in set(anchor.values):
                 self._anchored.setdefault(anchor.key, {}).setdefault(value, []).append(entry)
-        elif peers.requirements is not None:
+        elif selector.requirements is not None:
             self._loose.append(entry)
 
     def candidates(self, labels: Labels) -> Iterator[T]:

@@ -20,9 +20,9 @@ from gpuscale.model.quantity import Quantity
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.model.workloads import PodGroup
 from gpuscale.scheduling.cluster import Cluster, claim_reach
-from gpuscale.scheduling.dra.allocator import Grant, Pick
-from gpuscale.scheduling.node_info import Host
-from gpuscale.scheduling.pod_classes import PodKind, claim_name, claims_of
+from gpuscale.scheduling.dra.allocator import AllocatedSlot, DeviceAllocation
+from gpuscale.scheduling.node_info import NodeInfo
+from gpuscale.scheduling.pod_classes import PodClass, claim_name, claims_of
 
 _EXTENDED = ""
 """Stands among claim names for the one that the scheduler makes for extended resources."""
@@ -55,17 +55,19 @@ def recover_templates(pod: Pod, snapshot: Snapshot) -> None:
             snapshot.put(ResourceClaimTemplate(meta, ClaimTemplateSpec(claim.spec)))
 
 
-def allocations(cluster: Cluster, pod: Pod, kind: PodKind, host: Host, grant: Grant) -> dict[str, Allocation]:
+def allocations(
+    cluster: Cluster, pod: Pod, pod_class: PodClass, node: NodeInfo, allocation: DeviceAllocation
+) -> dict[str, Allocation]:
     """A grant as the API would hold it, by claim name. Call it before the grant is taken up in the trial."""
-    if not grant.picks:
+    if not allocation.picks:
         return {}
     named = [name for entry in pod.spec.resource_claims if (name := claim_name(pod, entry)) is not None]
-    waiting = cluster.filters.unallocated(kind)
-    names = [name for name, use in zip(named, kind.claims, strict=True) if use in waiting]
-    picks: dict[str, list[Pick]] = {}
-    for pick in grant.picks:
+    waiting = cluster.filters.unallocated(pod_class)
+    names = [name for name, use in zip(named, pod_class.claims, strict=True) if use in waiting]
+    picks: dict[str, list[AllocatedSlot]] = {}
+    for pick in allocation.picks:
         picks.setdefault(names[pick.claim] if pick.claim < len(names) else _EXTENDED, []).append(pick)
-    return {name: _allocation(its, grant, host) for name, its in picks.items()}
+    return {name: _allocation(its, allocation, node) for name, its in picks.items()}
 
 
 def reserve(pod: Pod, allocated: Mapping[str, Allocation], snapshot: Snapshot) -> Pod:
@@ -97,11 +99,11 @@ def _owned(pod: Pod, suffix: str) -> ObjectMeta:
     return ObjectMeta(f"{pod.name}-{suffix}", pod.namespace, owner_references=(owner,))
 
 
-def _allocation(picks: list[Pick], grant: Grant, host: Host) -> Allocation:
+def _allocation(picks: list[AllocatedSlot], allocation: DeviceAllocation, node: NodeInfo) -> Allocation:
     results: list[AllocatedDevice] = []
     for pick in picks:
-        pool = host.views[pick.view].pool
-        device = pool.layout.devices[pick.place]
+        pool = node.views[pick.view].pool
+        device = pool.layout.devices[pick.device]
         result = AllocatedDevice(pick.need.name, *pool.key, device.name, pick.need.admin)
         if pick.share is not None:
             consumed = {name: Quantity(f"{nano}n") for name, nano in zip(device.capacity, pick.share, strict=False)}
@@ -109,7 +111,9 @@ def _allocation(picks: list[Pick], grant: Grant, host: Host) -> Allocation:
         results.append(result)
     # A device's selector has one term, and the scheduler joins those of a claim's devices into one.
     claims = dict.fromkeys(pick.claim for pick in picks)
-    terms = [term for at in claims for reach in claim_reach(grant, at, host) for term in reach.node_selector_terms[:1]]
+    terms = [
+        term for at in claims for reach in claim_reach(allocation, at, node) for term in reach.node_selector_terms[:1]
+    ]
     joined = NodeSelectorTerm(
         tuple(each for term in terms for each in term.match_expressions),
         tuple(each for term in terms for each in term.match_fields),

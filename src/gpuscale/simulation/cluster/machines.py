@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from gpuscale.clusterstate.state import GroupView
+from gpuscale.clusterstate.state import GroupInfo
 from gpuscale.hardware.accelerators import is_extended
 from gpuscale.hardware.taints import is_startup_taint
 from gpuscale.hardware.templates import by_driver, slice_specs
@@ -25,13 +25,13 @@ _READY = (Condition("Ready", "True"),)
 class Machines:
     """Those of one group. They look as the group's template did at the start."""
 
-    def __init__(self, world: World, controllers: Controllers, view: GroupView) -> None:
+    def __init__(self, world: World, controllers: Controllers, group: GroupInfo) -> None:
         self._world = world
         self._controllers = controllers
-        self._spec = view.group.spec
-        self._template = view.template
-        self._daemons = view.blueprint.daemons
-        self.has_driver = bool(view.template.awaited or set(self._spec.startup_taints) - {HOLD_TAINT})
+        self._spec = group.group.spec
+        self._template = group.template
+        self._daemons = group.template_node.daemons
+        self.has_driver = bool(group.template.awaited or set(self._spec.startup_taints) - {HOLD_TAINT})
         """Whether a node that has registered has anything still to wait for."""
         self._slices: dict[str, list[str]] = {}
         self.settings = (self._spec.provider and self._spec.provider.sandbox) or CLOUD

@@ -5,7 +5,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from gpuscale.clusterstate.nodes import Phase
-from gpuscale.clusterstate.state import GroupView
+from gpuscale.clusterstate.state import GroupInfo
 from gpuscale.model.config import NodeTemplate
 from gpuscale.model.machines import Failure, GroupReport, Machine
 from gpuscale.model.nodes import Node
@@ -19,19 +19,19 @@ from gpuscale.simulation.workload.jobs import stock_outs
 class SimulatedProvider:
     """A machine is paid for from the request until it is deleted."""
 
-    def __init__(self, world: World, controllers: Controllers, meter: Meter, view: GroupView) -> None:
+    def __init__(self, world: World, controllers: Controllers, meter: Meter, group: GroupInfo) -> None:
         self._world = world
         self._meter = meter
-        self._group = view.group
-        self._gpus = view.blueprint.inventory.physical_gpus
-        self._machines = Machines(world, controllers, view)
-        self.stock_outs = stock_outs(view.group.metadata.annotations)
+        self._group = group.group
+        self._gpus = group.template_node.inventory.physical_gpus
+        self._machines = Machines(world, controllers, group)
+        self.stock_outs = stock_outs(group.group.metadata.annotations)
         self._nodes: dict[str, str] = {}
         """Each machine's providerID, and the name that its node has or will have."""
         self._made = 0
         self._unit: list[str] = []
         """The nodes of the newest multi-host unit."""
-        self._adopt(view)
+        self._adopt(group)
         self._target = len(self._nodes)
         self._report: GroupReport | None = None
 
@@ -62,17 +62,17 @@ class SimulatedProvider:
     def template(self) -> NodeTemplate | None:
         return None
 
-    def _adopt(self, view: GroupView) -> None:
-        self._machines.adopt({facts.host.name for facts in view.nodes})
-        for facts in view.nodes:
-            node = facts.host.node
+    def _adopt(self, group: GroupInfo) -> None:
+        self._machines.adopt({node_state.info.name for node_state in group.nodes})
+        for node_state in group.nodes:
+            node = node_state.info.node
             provider_id = node.spec.provider_id
             if not provider_id or provider_id in self._nodes:
                 provider_id = self._provider_id(node.name)
             self._world.put_node(replace(node, spec=replace(node.spec, provider_id=provider_id)))
             self._nodes[provider_id] = node.name
-            self._meter.note_machine(node.name, view.name, facts.inventory.physical_gpus or self._gpus, new=False)
-            if facts.phase is Phase.STARTING:
+            self._meter.note_machine(node.name, group.name, node_state.inventory.physical_gpus or self._gpus, new=False)
+            if node_state.phase is Phase.STARTING:
                 self._await_driver(provider_id, completes_unit=False)
 
     def _provider_id(self, name: str) -> str:

@@ -4,10 +4,10 @@ from collections.abc import Collection, Sequence
 
 from gpuscale.planning.packing.problem import Bin, Pattern, Problem, quick_bound
 from gpuscale.planning.placement.batches import Batch
-from gpuscale.planning.placement.first_fit import Seating
+from gpuscale.planning.placement.first_fit import FirstFit
 from gpuscale.planning.scale_up.expanders.greedy import pack_greedily
-from gpuscale.planning.scale_up.new_nodes import Cart, Load
-from gpuscale.planning.scale_up.options import Offer
+from gpuscale.planning.scale_up.new_nodes import NewNodes, NodeAssignment
+from gpuscale.planning.scale_up.options import ExpansionOption
 
 MAX_SHAPES = 400
 _GOOD_ENOUGH = 1.005
@@ -15,96 +15,107 @@ _SOLVES_PER_PLAN = 6
 
 
 class Cheapest:
-    def __init__(self, cart: Cart) -> None:
-        self._cart = cart
+    def __init__(self, new_nodes: NewNodes) -> None:
+        self._new_nodes = new_nodes
         self._solves = 0
 
-    def pack(self, batches: Sequence[Batch], offers: Sequence[Offer]) -> float | None:
+    def pack(self, batches: Sequence[Batch], options: Sequence[ExpansionOption]) -> float | None:
         """Buy the better of the greedy packing and the solver's. Returns a lower bound on its cost, if one is known."""
-        cart, cluster = self._cart, self._cart.cluster
-        batches = [batch for batch in batches if batch.left and any(cart.fit(offer, batch) for offer in offers)]
-        mark, start = cluster.mark(), len(cart.purchases)
+        new_nodes, cluster = self._new_nodes, self._new_nodes.cluster
+        batches = [batch for batch in batches if batch.left and any(new_nodes.fit(option, batch) for option in options)]
+        mark, start = cluster.mark(), len(new_nodes.planned)
         # Shared claims and multi-host units do not add up as resources do, so no sum bounds them.
-        joint = [batch for batch in batches if self._is_joint(batch, offers)]
+        non_additive = [batch for batch in batches if self._is_non_additive(batch, options)]
         # Rules about other pods can only add to the cost: the bound may ignore them, though the solver may not.
-        awkward = dict.fromkeys([*joint, *(b for b in batches if cluster.filters.neighbourhood(b.kind).keys)])
-        shapes, bins, problem = self._problem([] if joint else batches, offers)
+        greedy_only = dict.fromkeys(
+            [*non_additive, *(b for b in batches if cluster.filters.topology_rules(b.pod_class).keys)]
+        )
+        shapes, bins, problem = self._problem([] if non_additive else batches, options)
         bounded = bool(shapes) and all(fit.rigid for each in problem.bins for fit in each.fits.values())
         bound = quick_bound(problem) if shapes else 0.0
-        pack_greedily(cart, batches, offers)
-        greedy = cart.outcome(batches, start)
+        pack_greedily(new_nodes, batches, options)
+        greedy = new_nodes.outcome(batches, start)
         proven = not greedy[0] and greedy[1] <= bound * _GOOD_ENOUGH
-        choiceless = len(awkward) == len(batches) or len(shapes) * len(bins) == 1
+        choiceless = len(greedy_only) == len(batches) or len(shapes) * len(bins) == 1
         if not (proven or choiceless or len(shapes) > MAX_SHAPES or self._solves >= _SOLVES_PER_PLAN):
             from gpuscale.planning.packing.relaxation import relax
 
             self._solves += 1
             cluster.roll_back(mark)
-            self._pack_with_solver(batches, awkward, offers)
-            if cart.outcome(batches, start) >= greedy:
+            self._pack_with_solver(batches, greedy_only, options)
+            if new_nodes.outcome(batches, start) >= greedy:
                 cluster.roll_back(mark)
-                pack_greedily(cart, batches, offers)
-            if cart.wants_bound and bounded:
+                pack_greedily(new_nodes, batches, options)
+            if new_nodes.wants_bound and bounded:
                 bound = max(bound, relax(problem).cost)
         return bound if bounded and not any(batch.left for batch in batches) else None
 
-    def _is_joint(self, batch: Batch, offers: Sequence[Offer]) -> bool:
-        shared = any(use.shared_as for use in batch.kind.claims)
-        return shared or any(offer.nodes > 1 and self._cart.fit(offer, batch) for offer in offers)
+    def _is_non_additive(self, batch: Batch, options: Sequence[ExpansionOption]) -> bool:
+        shared = any(use.shared_as for use in batch.pod_class.claims)
+        return shared or any(option.nodes > 1 and self._new_nodes.fit(option, batch) for option in options)
 
     def _problem(
-        self, batches: Sequence[Batch], offers: Sequence[Offer]
-    ) -> tuple[list[list[Batch]], list[Offer], Problem]:
+        self, batches: Sequence[Batch], options: Sequence[ExpansionOption]
+    ) -> tuple[list[list[Batch]], list[ExpansionOption], Problem]:
         """Batches that fit every offer alike are one item."""
-        cart = self._cart
-        offers = [offer for offer in offers if offer.nodes == 1 and cart.room(offer)]
+        new_nodes = self._new_nodes
+        options = [option for option in options if option.nodes == 1 and new_nodes.room(option)]
         alike: dict[object, list[Batch]] = {}
         for batch in batches:
-            fits = [cart.fit(offer, batch) for offer in offers]
+            fits = [new_nodes.fit(option, batch) for option in options]
             if batch.left and any(fits):
                 alike.setdefault(tuple(fit and (fit.copies, *fit.shares.items()) for fit in fits), []).append(batch)
         shapes = list(alike.values())
-        rooms = {name: most - cart.limits.used[name] for name, most in cart.limits.most.items()}
-        bins: dict[Offer, Bin] = {}
-        for offer in offers:
-            if held := {item: fit for item, shape in enumerate(shapes) if (fit := cart.fit(offer, shape[0]))}:
-                charges = [offer.charge[name] and offer.charge[name] / room for name, room in rooms.items()]
-                charges += [] if cart.step is None else [1 / cart.step_room]
+        rooms = {name: most - new_nodes.limits.used[name] for name, most in new_nodes.limits.most.items()}
+        bins: dict[ExpansionOption, Bin] = {}
+        for option in options:
+            if held := {item: fit for item, shape in enumerate(shapes) if (fit := new_nodes.fit(option, shape[0]))}:
+                charges = [option.charge[name] and option.charge[name] / room for name, room in rooms.items()]
+                charges += [] if new_nodes.step is None else [1 / new_nodes.step_room]
                 # Equal groups in different zones are one bin. Which of them grows is settled when buying.
-                twin = next((t for t in cart.twins(offer) if t in bins and bins[t][2:] == (held, charges)), offer)
-                bins[twin] = Bin(offer.cost, cart.room(offer) + (bins[twin].most if twin in bins else 0), held, charges)
+                similar = next(
+                    (t for t in new_nodes.similar_groups(option) if t in bins and bins[t][2:] == (held, charges)),
+                    option,
+                )
+                bins[similar] = Bin(
+                    option.cost, new_nodes.room(option) + (bins[similar].most if similar in bins else 0), held, charges
+                )
         demand = [sum(batch.left for batch in shape) for shape in shapes]
         return shapes, list(bins), Problem(demand, list(bins.values()))
 
-    def _pack_with_solver(self, batches: Sequence[Batch], awkward: Collection[Batch], offers: Sequence[Offer]) -> None:
+    def _pack_with_solver(
+        self, batches: Sequence[Batch], greedy_only: Collection[Batch], options: Sequence[ExpansionOption]
+    ) -> None:
         from gpuscale.planning.packing.solver import solve
 
-        cart = self._cart
-        start = len(cart.purchases)
-        pack_greedily(cart, list(awkward), offers)
+        new_nodes = self._new_nodes
+        start = len(new_nodes.planned)
+        pack_greedily(new_nodes, list(greedy_only), options)
         self._fill_gaps(batches, start)
-        shapes, bins, problem = self._problem([batch for batch in batches if batch not in awkward], offers)
-        rank = {batch: place for place, batch in enumerate(batches)}
+        shapes, bins, problem = self._problem([batch for batch in batches if batch not in greedy_only], options)
+        rank = {batch: index for index, batch in enumerate(batches)}
         for pattern, times in solve(problem).items() if 0 < len(shapes) <= MAX_SHAPES else ():
             for _ in range(times):
-                if load := sorted(_load(pattern, shapes), key=lambda entry: rank[entry[1]]):
-                    cart.buy_loaded(bins[pattern[0]], load)
+                if assignment := sorted(_assignment(pattern, shapes), key=lambda entry: rank[entry[1]]):
+                    new_nodes.add_with_pods(bins[pattern[0]], assignment)
         # The arithmetic is only a guide to where devices go; what the scheduler model turned down is packed again.
         self._fill_gaps(batches, start)
-        pack_greedily(cart, batches, offers)
+        pack_greedily(new_nodes, batches, options)
 
     def _fill_gaps(self, batches: Sequence[Batch], start: int) -> None:
-        cart = self._cart
-        seating = Seating(cart.cluster, [host for purchase in cart.purchases[start:] for host in purchase.hosts])
+        new_nodes = self._new_nodes
+        first_fit = FirstFit(
+            new_nodes.cluster, [node for planned_node in new_nodes.planned[start:] for node in planned_node.nodes]
+        )
         for batch in batches:
-            seating.seat(batch)
+            first_fit.place(batch)
 
 
-def _load(pattern: Pattern, shapes: Sequence[Sequence[Batch]]) -> Load:
-    load: Load = []
+def _assignment(pattern: Pattern, shapes: Sequence[Sequence[Batch]]) -> NodeAssignment:
+    assignment: NodeAssignment = []
     for item, wanted in pattern[1]:
         for batch in shapes[item]:
             if count := min(wanted, batch.left):
-                load.append((0, batch, count))
+                assignment.append((0, batch, count))
                 wanted -= count
-    return load
+    return assignment

@@ -4,90 +4,107 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 
 from gpuscale.planning.placement.batches import Batch
-from gpuscale.planning.placement.first_fit import Seating
-from gpuscale.planning.scale_up.new_nodes import Cart, Load
-from gpuscale.planning.scale_up.options import Offer
-from gpuscale.scheduling.node_info import Host
+from gpuscale.planning.placement.first_fit import FirstFit
+from gpuscale.planning.scale_up.new_nodes import NewNodes, NodeAssignment
+from gpuscale.planning.scale_up.options import ExpansionOption
+from gpuscale.scheduling.node_info import NodeInfo
 from gpuscale.scheduling.refusal import Refusal
 
 _MISSES = 1000  # with thousands of kinds, a nearly full node is not tried against all of them
 
-_Queues = dict[Offer, deque[Batch]]
+_Queues = dict[ExpansionOption, deque[Batch]]
 
 
-def pack_greedily(cart: Cart, batches: Sequence[Batch], offers: Sequence[Offer]) -> None:
-    cluster = cart.cluster
+def pack_greedily(new_nodes: NewNodes, batches: Sequence[Batch], options: Sequence[ExpansionOption]) -> None:
+    cluster = new_nodes.cluster
     queues: _Queues = {}
     worth: dict[Batch, float] = {}
-    for offer in offers:
-        shares = {b: max(fit.shares.values()) for b in batches if b.left and (fit := cart.fit(offer, b))}
+    for option in options:
+        shares = {b: max(fit.shares.values()) for b in batches if b.left and (fit := new_nodes.fit(option, b))}
         queue = deque(sorted(shares, key=shares.__getitem__, reverse=True))
         # Twins that suit the same pods share a queue, and only one of them need be tried.
-        queues[offer] = next((queues[twin] for twin in cart.twins(offer) if queues.get(twin) == queue), queue)
+        queues[option] = next(
+            (queues[similar] for similar in new_nodes.similar_groups(option) if queues.get(similar) == queue), queue
+        )
         for batch, share in shares.items():
             # A pod is worth the least that its share of any node costs.
-            worth[batch] = min(worth.get(batch, float("inf")), share * max(offer.cost, 1e-6) / offer.nodes)
-    social = {batch: None for batch in worth if cluster.filters.neighbourhood(batch.kind).keys}
-    bought, start = Seating(cluster), len(cart.purchases)
-    while choice := _buy_best(cart, queues, worth):
-        offer, load = choice
-        sociable = [batch for _, batch, _ in load if batch in social]
-        while not sociable and all(b.left >= count for _, b, count in load) and cart.buy_loaded(offer, load):
+            worth[batch] = min(worth.get(batch, float("inf")), share * max(option.cost, 1e-6) / option.nodes)
+    with_topology_rules = {batch: None for batch in worth if cluster.filters.topology_rules(batch.pod_class).keys}
+    planned, start = FirstFit(cluster), len(new_nodes.planned)
+    while choice := _add_best(new_nodes, queues, worth):
+        option, assignment = choice
+        constrained = [batch for _, batch, _ in assignment if batch in with_topology_rules]
+        while (
+            not constrained
+            and all(b.left >= count for _, b, count in assignment)
+            and new_nodes.add_with_pods(option, assignment)
+        ):
             pass
-        if social:
+        if with_topology_rules:
             # A pod in a new domain can make room for its kind on the earlier nodes.
-            bought.extend(host for purchase in cart.purchases[start:] for host in purchase.hosts)
-            start = len(cart.purchases)
-            for batch in sociable:
-                bought.seat(batch)
-    for batch in social:
-        bought.seat(batch)
+            planned.extend(node for planned_node in new_nodes.planned[start:] for node in planned_node.nodes)
+            start = len(new_nodes.planned)
+            for batch in constrained:
+                planned.place(batch)
+    for batch in with_topology_rules:
+        planned.place(batch)
 
 
-def _buy_best(cart: Cart, queues: _Queues, worth: dict[Batch, float]) -> tuple[Offer, Load] | None:
+def _add_best(
+    new_nodes: NewNodes, queues: _Queues, worth: dict[Batch, float]
+) -> tuple[ExpansionOption, NodeAssignment] | None:
     for queue in queues.values():
         while queue and not queue[0].left:
             queue.popleft()
-    offers = sorted(
-        (offer for offer, queue in queues.items() if queue and cart.room(offer)), key=cart.sizes.__getitem__
+    options = sorted(
+        (option for option, queue in queues.items() if queue and new_nodes.room(option)),
+        key=new_nodes.sizes.__getitem__,
     )
-    no_choice = len({id(queues[offer]) for offer in offers}) == 1 and len(offers) == len(cart.twins(offers[0]))
-    options: dict[int, tuple[tuple[float, float], Offer, Load]] = {}
-    for offer in offers:
-        if id(queues[offer]) not in options:
-            mark = cart.cluster.mark()
-            load = _fill(cart, cart.buy(offer), queues[offer])
-            if load and no_choice:
-                return offer, load
-            cart.cluster.roll_back(mark)
-            if value := sum(worth[batch] * count for _, batch, count in load):
-                options[id(queues[offer])] = (round(offer.cost / value, 9), -round(value, 9)), offer, load
-    ranked = sorted(options.values(), key=lambda option: option[0])
-    return next(((offer, load) for _, offer, load in ranked if cart.buy_loaded(offer, load)), None)
+    no_choice = len({id(queues[option]) for option in options}) == 1 and len(options) == len(
+        new_nodes.similar_groups(options[0])
+    )
+    candidates: dict[int, tuple[tuple[float, float], ExpansionOption, NodeAssignment]] = {}
+    for option in options:
+        if id(queues[option]) not in candidates:
+            mark = new_nodes.cluster.mark()
+            assignment = _fill(new_nodes, new_nodes.add(option), queues[option])
+            if assignment and no_choice:
+                return option, assignment
+            new_nodes.cluster.roll_back(mark)
+            if value := sum(worth[batch] * count for _, batch, count in assignment):
+                candidates[id(queues[option])] = (round(option.cost / value, 9), -round(value, 9)), option, assignment
+    ranked = sorted(candidates.values(), key=lambda candidate: candidate[0])
+    return next(
+        ((option, assignment) for _, option, assignment in ranked if new_nodes.add_with_pods(option, assignment)), None
+    )
 
 
-def _fill(cart: Cart, hosts: list[Host], queue: Iterable[Batch]) -> Load:
-    load: Load = []
-    cluster = cart.cluster
-    for at, host in enumerate(hosts):
+def _fill(new_nodes: NewNodes, nodes: list[NodeInfo], queue: Iterable[Batch]) -> NodeAssignment:
+    assignment: NodeAssignment = []
+    cluster = new_nodes.cluster
+    for at, node in enumerate(nodes):
         misses = 0
         exhausted: set[object] = set()
         for batch in queue:
-            kind, free = batch.kind, host.free
-            requests = kind.footprint.requests
+            pod_class, free = batch.pod_class, node.free
+            requests = pod_class.pod_requests.requests
             if (
                 batch.done < len(batch.pods)
                 and requests.get("cpu", 0) <= free.get("cpu", 0)
                 and requests.get("memory", 0) <= free.get("memory", 0)
-                and kind.claims not in exhausted
+                and pod_class.claims not in exhausted
             ):
-                if count := batch.put(cluster, host):
-                    load.append((at, batch, count))
+                if count := batch.put(cluster, node):
+                    assignment.append((at, batch, count))
                     continue
                 misses += 9
-                if kind.claims and not kind.through_dra and isinstance(cluster.filters.devices(kind, host), Refusal):
-                    exhausted.add(kind.claims)
+                if (
+                    pod_class.claims
+                    and not pod_class.through_dra
+                    and isinstance(cluster.filters.devices(pod_class, node), Refusal)
+                ):
+                    exhausted.add(pod_class.claims)
             misses += 1
-            if load and load[-1][0] == at and misses > _MISSES:
+            if assignment and assignment[-1][0] == at and misses > _MISSES:
                 break
-    return load
+    return assignment

@@ -30,10 +30,10 @@ def uses_whole_device(tokens: list[str]) -> bool:
 
 def rewrite(expression: str) -> str:
     pieces: list[str] = _TOKEN.findall(expression)
-    places = [i for i, piece in enumerate(pieces) if not piece.isspace() and not piece.startswith("//")]
-    tokens = [*(pieces[i] for i in places), "", "", ""]
+    indexes = [i for i, piece in enumerate(pieces) if not piece.isspace() and not piece.startswith("//")]
+    tokens = [*(pieces[i] for i in indexes), "", "", ""]
     closers: list[str] = []
-    for i, place in enumerate(places):
+    for i, place in enumerate(indexes):
         token = tokens[i]
         if token == "[":
             # A domain that the device lacks is an empty map, not an error.
@@ -47,7 +47,7 @@ def rewrite(expression: str) -> str:
             pieces[place] = f".{NOT_A_VERSION}() =="
         elif token in ("<", "<=", ">", ">=") and _NUMBER.fullmatch(tokens[i + 1]) and tokens[i + 2] != ".":
             # Kubernetes compares ints with doubles; the engine's type checker allows that only through dyn.
-            pieces[places[i + 1]] = f"dyn({tokens[i + 1]})"
+            pieces[indexes[i + 1]] = f"dyn({tokens[i + 1]})"
     return "".join(pieces)
 
 

@@ -187,5 +187,5 @@ def test_a_planner_that_follows_changes_agrees_with_a_fresh_one(seed):
                 snapshot.put(obj)
             else:
                 snapshot.remove(type(obj), obj.key)
-        warm = planner.decide(planner.cluster_state(memory, NOW_SECONDS), memory, NOW_SECONDS).plan
+        warm = planner.decide(planner.cluster_state(memory, NOW_SECONDS), memory).plan
         assert to_json(warm) == to_json(plan(snapshot.copy(), NOW_SECONDS))

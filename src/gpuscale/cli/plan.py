@@ -36,7 +36,7 @@ def command(output: str, **flags: Any) -> None:
     planner, memory, now = Planner(snapshot), ControllerMemory(), inputs.moment(snapshot)
     state = planner.cluster_state(memory, now)
     refuse_errors(state.errors, snapshot)
-    plan = planner.decide(state, memory, now).plan
+    plan = planner.decide(state, memory).plan
     plan.notes += absences(snapshot, removing=any(removal.evictions for removal in plan.scale_down))
     for note in plan.notes:
         warn(note)

@@ -58,6 +58,7 @@ def command(
     from gpuscale.model.config import NodeGroup
     from gpuscale.model.snapshot import Snapshot
     from gpuscale.providers.registry import Connections
+    from gpuscale.providers.sandbox.kubelet import Kubelet
     from gpuscale.sources.overlay import configuration_in, lay_over, read_overlay
 
     inputs = Inputs(**flags)
@@ -75,9 +76,9 @@ def command(
     settings = Settings(
         Connections(inputs.client, management, namespace),
         partial(lay_over, overlay=overlay, namespace=namespace),
+        partial(Kubelet, beside_other_nodes=beside),
         dry_run,
         lease_seconds,
-        beside,
         inputs.moment(Snapshot()) - time.time() if inputs.now else 0.0,
     )
     start_logging(log_format)

@@ -139,12 +139,11 @@ def _entry(fold: list[ActionRecord]) -> tuple[Cell, str]:
     first, nodes = fold[0], sum(entry.nodes for entry in fold)
     if first.action == "scale-up":
         why = f"for {listed(first.pods, 1)}" if len(first.pods) != 2 else f"for {first.pods[0]} and 1 more"
-        return styled(f"+{nodes}", "green"), why if first.pods else first.message.partition(") ")[2]
+        return styled(f"+{nodes}", "green"), why if first.pods else first.summary
     if first.action == "scale-down":
         return styled(f"-{nodes}", "red"), ", ".join(dict.fromkeys(entry.reason for entry in fold))
     if first.action == "scale-up-failed":
-        outcome, _, cause = first.message.removeprefix(f"group {first.group} is ").partition(f" ({first.reason}): ")
-        return styled("!", "yellow"), f"{first.reason}: {cause}; {outcome}"
+        return styled("!", "yellow"), f"{first.reason}: {first.summary}"
     return "", first.message
 
 

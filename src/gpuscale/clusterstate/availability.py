@@ -1,6 +1,6 @@
 """Why a group cannot grow."""
 
-from gpuscale.clusterstate.retries import postponed
+from gpuscale.clusterstate.retries import describe, is_waiting
 from gpuscale.clusterstate.state import GroupInfo
 from gpuscale.model.config import PolicySpec
 from gpuscale.model.duration import show_duration
@@ -15,8 +15,11 @@ class Obstacle(Entry):
     summary: str
 
 
-def unavailable(group: GroupInfo, policy: PolicySpec, now: float) -> Obstacle | None:
-    """Why nothing can be bought from the group just now, however small."""
+def unavailable(group: GroupInfo, policy: PolicySpec, now: float, *, steady: bool = False) -> Obstacle | None:
+    """Why nothing can be bought from the group just now, however small.
+
+    `steady` leaves countdowns out, which would rewrite a status on every step.
+    """
     backoff = group.status.backoff
     if group.memory.provider_error:
         return Obstacle(group.name, "group-backed-off", group.memory.provider_error)
@@ -24,12 +27,13 @@ def unavailable(group: GroupInfo, policy: PolicySpec, now: float) -> Obstacle | 
         summary = f"it is stopped: {group.status.failed_boots} times in a row its new nodes never became usable"
         return Obstacle(group.name, "group-backed-off", summary + (f" ({backoff.message})" if backoff else ""))
     if backoff and now < epoch(backoff.until):
-        left = show_duration(epoch(backoff.until) - now)
-        return Obstacle(
-            group.name, "group-backed-off", f"it is backed off for {left} ({backoff.reason}: {backoff.message})"
-        )
-    if slowed := postponed([group.status], now, "unused"):
-        return Obstacle(group.name, "group-backed-off", f"it is slowed: {slowed.popitem()[1]}")
-    if policy.paused or group.group.spec.paused:
+        why, left = f"{backoff.reason}: {backoff.message}", show_duration(epoch(backoff.until) - now)
+        return Obstacle(group.name, "group-backed-off", why if steady else f"it is backed off for {left} ({why})")
+    for retry in group.status.retries:
+        if retry.reason == "unused" and is_waiting(retry, now):
+            return Obstacle(
+                group.name, "group-backed-off", retry.message if steady else f"it is slowed: {describe(retry, now)}"
+            )
+    if policy.paused or group.spec.paused:
         return Obstacle(group.name, "group-paused", "the policy is paused" if policy.paused else "it is paused")
     return None

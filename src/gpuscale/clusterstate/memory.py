@@ -10,7 +10,7 @@ from gpuscale.model.machines import GroupReport
 
 
 class Nomination(NamedTuple):
-    """The pods that one node on its way was bought for."""
+    """The pods that one upcoming node is meant for."""
 
     group: str
     node: str
@@ -19,9 +19,8 @@ class Nomination(NamedTuple):
     gangs: frozenset[str] = frozenset()
 
 
-@dataclass
-class GroupMemory:
-    status: NodeGroupStatus = field(default_factory=NodeGroupStatus)
+class GroupMemory(NamedTuple):
+    status: NodeGroupStatus = NodeGroupStatus()
     report: GroupReport | None = None
     template: NodeTemplate | None = None
     """As the provider reports it."""
@@ -31,7 +30,7 @@ class GroupMemory:
     """Why it can be neither grown nor shrunk just now."""
 
 
-@dataclass
+@dataclass(frozen=True)
 class ControllerMemory:
     groups: Mapping[str, GroupMemory] = field(default_factory=dict)
     nominations: tuple[Nomination, ...] = ()
@@ -43,6 +42,8 @@ class ControllerMemory:
     """Nodes whose machines have been deleted."""
     surplus: AbstractSet[str] = frozenset()
     """Nodes to give back without waiting for them to start."""
+    failed_boots: AbstractSet[str] = frozenset()
+    """Nodes that were seen to miss their deadline."""
     batching: AbstractSet[str] = frozenset()
     """Pods that may take the room that there is, but bring no node yet."""
     deleting: AbstractSet[str] = frozenset()
@@ -51,3 +52,5 @@ class ControllerMemory:
     """When nodes were first seen. Their ages run from then, whatever the API server's clock says."""
     dry_run: Mapping[str, str] = field(default_factory=dict)
     """Groups that are left to another autoscaler, with the reason."""
+    started: float | None = None
+    """When this controller took its first step."""

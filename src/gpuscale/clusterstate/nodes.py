@@ -1,14 +1,17 @@
 """Where a node is in its life, judged from the node alone."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import Enum
+from functools import cached_property
+
+import msgspec
+from msgspec.structs import replace
 
 from gpuscale.hardware.accelerators import is_accelerator
 from gpuscale.hardware.inventory import ANY_GPU, Inventory
 from gpuscale.hardware.taints import is_startup_taint
 from gpuscale.hardware.templates import Template
-from gpuscale.model.nodes import DEVICES_SEEN, DRAIN_TAINT, HOLD_TAINT
+from gpuscale.model.nodes import DEVICES_SEEN, DRAIN_TAINT, HOLD_TAINT, Node
 from gpuscale.model.pods import Pod
 from gpuscale.scheduling.node_info import NodeInfo
 from gpuscale.scheduling.requests import pod_requests_of
@@ -24,48 +27,44 @@ class Phase(Enum):
     LEAVING = "leaving"
 
 
-@dataclass(eq=False, slots=True)
-class NodeState:
+class NodeState(msgspec.Struct, frozen=True, eq=False, dict=True):
     """Taken once for each version of a node, before any trial placement."""
 
+    name: str
+    object: Node
     info: NodeInfo
+    """The node in the scheduler model, which a trial changes."""
     inventory: Inventory
     group: str
-    pods: list[Pod]
+    pods: Sequence[Pod]
     created: float
     ready: bool
     held: bool
     draining: bool
     lowest_priority: int
     has_ending_pods: bool
-    phase: Phase = Phase.READY
-    _workload: list[Pod] | None = None
+    phase: Phase
 
     @classmethod
-    def of(cls, node_info: NodeInfo, inventory: Inventory, group: str) -> "NodeState":
-        node = node_info.node
+    def of(cls, info: NodeInfo, inventory: Inventory, group: str) -> "NodeState":
+        node, pods, ready = info.node, info.pods, info.node.ready
         held, draining = node.has_taint(HOLD_TAINT), node.has_taint(DRAIN_TAINT)
-        lowest = min([pod.spec.priority or 0 for pod in node_info.pods], default=0)
-        ending = any(pod.metadata.deletion_timestamp for pod in node_info.pods)
-        return cls(
-            node_info,
-            inventory,
-            group,
-            node_info.pods,
-            node.metadata.created,
-            node.ready,
-            held,
-            draining,
-            lowest,
-            ending,
-        )
+        lowest = min([pod.spec.priority or 0 for pod in pods], default=0)
+        ending = any(pod.metadata.deletion_timestamp for pod in pods)
+        created, phase = node.metadata.created, Phase.READY if ready else Phase.UNREADY
+        return cls(info.name, node, info, inventory, group, pods, created, ready, held, draining, lowest, ending, phase)
+
+    def in_phase(self, phase: Phase) -> "NodeState":
+        return self if phase is self.phase else replace(self, phase=phase)
 
     @property
+    def provider_id(self) -> str:
+        return self.object.spec.provider_id
+
+    @cached_property
     def workload(self) -> list[Pod]:
         """The pods that would have to go elsewhere."""
-        if self._workload is None:
-            self._workload = [p for p in self.pods if not p.belongs_to_node and p.metadata.deletion_timestamp is None]
-        return self._workload
+        return [pod for pod in self.pods if not pod.belongs_to_node and pod.metadata.deletion_timestamp is None]
 
     @property
     def hides_gpus(self) -> bool:

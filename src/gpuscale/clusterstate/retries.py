@@ -12,13 +12,16 @@ def is_waiting(retry: Retry, now: float) -> bool:
     return retry.until is None or now < epoch(retry.until)
 
 
+def describe(retry: Retry, now: float) -> str:
+    return retry.message + (f"; the next try is in {show_duration(epoch(retry.until) - now)}" if retry.until else "")
+
+
 def postponed(statuses: Iterable[NodeGroupStatus], now: float, *reasons: RetryReason) -> dict[str, str]:
     """Each name that waits for one of these reasons, with why and for how long."""
     found: dict[str, str] = {}
     for retry in (retry for status in statuses for retry in status.retries):
         if retry.reason in reasons and is_waiting(retry, now):
-            wait = f"; the next try is in {show_duration(epoch(retry.until) - now)}" if retry.until else ""
-            found |= dict.fromkeys(retry.names, retry.message + wait)
+            found |= dict.fromkeys(retry.names, describe(retry, now))
     return found
 
 

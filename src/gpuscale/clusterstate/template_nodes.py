@@ -12,6 +12,7 @@ from gpuscale.hardware.full_devices import charges_of
 from gpuscale.hardware.inventory import ANY_GPU, InventoryCache
 from gpuscale.hardware.taints import is_startup_taint
 from gpuscale.hardware.templates import Template, by_driver, slice_specs
+from gpuscale.model.cache import BoundedCache
 from gpuscale.model.config import NodeGroup
 from gpuscale.model.meta import Labels, nodes_labelled
 from gpuscale.model.nodes import NodeStatus
@@ -23,8 +24,10 @@ from gpuscale.scheduling.node_info import NodeInfo
 from gpuscale.scheduling.pod_classes import PodClass
 from gpuscale.scheduling.refusal import Refusal
 
-NEW = "(new)"
-"""Ends the names of nodes that do not exist yet. No real node or pool can have it."""
+
+def unused_name(base: str) -> str:
+    """One that no real node, unit or pool can have."""
+    return f"{base} (new)"
 
 
 class TemplateNode:
@@ -40,12 +43,12 @@ class TemplateNode:
         self._cluster = cluster
         self._group = group
         self._layouts = {
-            driver: cluster.devices.builder.layout(slice_specs(slices, NEW), template.unknown_attributes(driver))
+            driver: cluster.devices.builder.layout(slice_specs(slices, ""), template.unknown_attributes(driver))
             for driver, slices in template.slices.items()
         }
         self._spanning = by_driver(group.spec.unit.resource_slices) if group.spec.unit else {}
-        self._fits: dict[PodClass, Fit | Refusal] = {}
-        self._device_fits: dict[object, Fit | Refusal] = {}
+        self._fits = BoundedCache[PodClass, Fit | Refusal](20_000)
+        self._device_fits = BoundedCache[object, Fit | Refusal](20_000)
         self.daemons: list[Pod] = []
         for pod in daemons:
             cluster.topology.expect(pod)
@@ -57,7 +60,7 @@ class TemplateNode:
             self.inventory = inventories.inventory(node)
             self.allocatable = node.allocatable
             self._sample = NodeInfo(node.node, self.daemons, ())
-            spanning = [v.pool for v in node.views if v.pool.key[1].endswith(NEW) and not v.own]
+            spanning = [v.pool for v in node.views if v.pool.is_template and not v.own]
         layouts = (pool.layout for pool in spanning)
         self.unit_charges = charges_of(d for each in layouts for d in inventories.full_devices(each, each.everything))
         """What the devices that span a unit consume, once for the whole unit."""
@@ -70,30 +73,30 @@ class TemplateNode:
                 return self._fit(pod_class, node, None)
         fit = self._fits.get(pod_class)
         if fit is None:
-            if len(self._fits) > 20_000:
-                self._fits.clear()
-                self._device_fits.clear()
             fit = self._fit(pod_class, self._sample, self._device_fits)
             if (
                 not (pod_class.claims or pod_class.through_dra)
                 or (pod_class.claims, *pod_class.through_dra.values()) in self._device_fits
             ):
-                self._fits[pod_class] = fit
+                self._fits.keep(pod_class, fit)
         return fit
 
-    def _fit(self, pod_class: PodClass, node: NodeInfo, known: dict[object, Fit | Refusal] | None) -> Fit | Refusal:
+    def _fit(
+        self, pod_class: PodClass, node: NodeInfo, known: BoundedCache[object, Fit | Refusal] | None
+    ) -> Fit | Refusal:
         cluster = self._cluster
         if refusal := cluster.filters.refusal_when_alone(pod_class, node):
             return refusal
         key = pod_class.claims, *pod_class.through_dra.values()
-        devices = (known or {}).get(key) if pod_class.claims or pod_class.through_dra else NO_DEVICES
+        remembered = known.get(key) if known else None
+        devices = remembered if pod_class.claims or pod_class.through_dra else NO_DEVICES
         if devices is None:
             with cluster.trial():
                 fresh = node if known is None else self.add_unit(f"{self._group.name}#trial")[0]
                 devices = measure_devices(cluster, pod_class, fresh)
             # Devices beyond the node come and go with the rest of the cluster.
-            if known is not None and all(view.pool.key[1].endswith(NEW) for view in fresh.views):
-                known[key] = devices
+            if known is not None and all(view.pool.is_template for view in fresh.views):
+                known.keep(key, devices)
         return devices if isinstance(devices, Refusal) else with_resources(devices, pod_class, node)
 
     def add_unit(self, name: str, labels: Labels | None = None) -> list[NodeInfo]:
@@ -101,7 +104,7 @@ class TemplateNode:
         unit = self._group.spec.unit
         if unit is None:
             return [self.add_node(name, labels)]
-        unit_id = (labels or {}).get(unit.label, f"{name} {NEW}")
+        unit_id = (labels or {}).get(unit.label, unused_name(name))
         pools = self.spanning_pools(unit_id)
         return [self.add_node(f"{name}-{i}", {unit.label: unit_id, **(labels or {})}, pools) for i in range(unit.size)]
 
@@ -110,16 +113,18 @@ class TemplateNode:
         reach = nodes_labelled({unit.label: unit_id} if unit else {})
         return [
             self._cluster.devices.builder.build(
-                [replace(s, node_selector=reach) for s in slice_specs(slices, f"{unit_id} {NEW}")]
+                [replace(s, node_selector=reach) for s in slice_specs(slices, unused_name(unit_id))], is_template=True
             )
             for driver, slices in self._spanning.items()
             if driver not in except_drivers
         ]
 
     def add_node(self, name: str, labels: Labels | None = None, spanning: Iterable[Pool] = ()) -> NodeInfo:
-        name = f"{name} {NEW}"
-        pools = [Pool((driver, name), layout, node_name=name) for driver, layout in self._layouts.items()]
-        node = self._cluster.add_node(self.template.node(name, labels), [*pools, *spanning])
+        name = unused_name(name)
+        pools = [
+            Pool((driver, name), layout, node_name=name, is_template=True) for driver, layout in self._layouts.items()
+        ]
+        node = self._cluster.add_node(self.template.node(name, labels), [*pools, *spanning], is_template=True)
         self._start_daemons(node, self.daemons)
         return node
 
@@ -130,7 +135,7 @@ class TemplateNode:
 
         An unforeseen taint may be one that goes with the boot. A node that is `awaited` has the benefit of that doubt.
         """
-        node, name, offered = node_state.info.node, node_state.info.name, node_state.inventory.offered
+        node, name, offered = node_state.object, node_state.name, node_state.inventory.offered
         allocatable = dict(node.allocatable)
         for resource, amount in self.template.allocatable.items():
             renamed = resource_vendor(resource) and ANY_GPU in offered

@@ -53,6 +53,8 @@ class ActionRecord(NamedTuple):
     reason: str = ""
     """One word for metrics: the kind of failure, or why a node goes."""
     dry_run: bool = False
+    summary: str = ""
+    """The message without what the other fields say, for a table."""
 
     @property
     def is_warning(self) -> bool:

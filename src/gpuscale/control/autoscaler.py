@@ -1,36 +1,28 @@
-"""One step of the loop: observe, decide, act. It has no clock and no I/O of its own, so a simulation can drive it."""
+"""One step of the loop. It has no clock and no I/O of its own, so a simulation can drive it."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from gpuscale.clusterstate.memory import ControllerMemory
-from gpuscale.clusterstate.nodes import Phase
 from gpuscale.clusterstate.state import ClusterState, GroupInfo
 from gpuscale.control.actions import ActionRecord, Actions, Record
-from gpuscale.control.backoff import ends_of_waits
 from gpuscale.control.batching import Batcher
-from gpuscale.control.groups import MakeProvider, ManagedGroup, refresh
-from gpuscale.control.requests import NodeRequests, Stage
+from gpuscale.control.groups import MakeProvider
+from gpuscale.control.node_groups import NodeGroups
+from gpuscale.control.requests import Stage
 from gpuscale.control.scale_down.actuator import ScaleDownActuator
-from gpuscale.control.scale_down.deletion import DeletionGate
-from gpuscale.control.scale_down.drain_backoff import forget_drains
 from gpuscale.control.scale_up.actuator import SaveStatus, ScaleUpActuator
-from gpuscale.control.scale_up.deadlines import Deadlines
-from gpuscale.control.scale_up.futile_purchases import FutilePurchases
 from gpuscale.control.scale_up.holds import Holds
-from gpuscale.control.scale_up.template_check import check_template
-from gpuscale.control.scale_up.unscheduled import UnscheduledPods
+from gpuscale.control.scale_up.tracker import RequestTracker
 from gpuscale.control.threads import Threads
-from gpuscale.model.config import NodeGroup
 from gpuscale.model.errors import ClusterError
-from gpuscale.model.nodes import DEVICES_SEEN, Node
 from gpuscale.model.snapshot import Snapshot
-from gpuscale.planning.plan import Decision, Removal
-from gpuscale.planning.planner import Planner
+from gpuscale.planning.planner import Decision, Planner
+from gpuscale.planning.scale_down.command import Command
 
-_ANNOTATIONS_PER_STEP = 50
 _RETRY = 2.0
 
 
@@ -56,178 +48,96 @@ class Autoscaler:
     ) -> None:
         """The snapshot must follow the effects of `actions`."""
         self.planner = Planner(snapshot)
-        self.groups: dict[str, ManagedGroup] = {}
-        self._snapshot = snapshot
-        self._actions = actions
-        self._make_provider = make_provider
-        self._record = record
-        self._dry_run = dry_run
-        self._threads = threads or Threads()
-        self._find_other_autoscaler = find_other_autoscaler
-        self.gate = DeletionGate(snapshot, actions, self._dry_run_reason)
-        self.scale_down = ScaleDownActuator(snapshot, actions, self.gate, record, self._acts_on)
+        self.groups = NodeGroups(
+            snapshot, make_provider, find_other_autoscaler, threads or Threads(), record, dry_run=dry_run
+        )
+        self.scale_down = ScaleDownActuator(snapshot, self.groups, actions, record)
+        self._scale_up = ScaleUpActuator(snapshot, self.groups, save_status, record)
+        self._requests = RequestTracker(
+            self.planner.cluster, self.groups, actions, self.scale_down.delete_machines, record
+        )
         self._batcher = Batcher(snapshot)
-        self._deadlines = Deadlines(self.gate, record)
-        self._scale_up = ScaleUpActuator(snapshot, self._threads, save_status, record)
         self._holds = Holds(snapshot, actions)
-        self._futile_purchases = FutilePurchases(self.planner.cluster, record)
-        self._unscheduled = UnscheduledPods(snapshot, record)
-        self._known_nodes = {name: node.metadata.uid for name, node in snapshot.all(Node).items()}
-        self._appeared: dict[str, float] = {}
+        self._record = record
+        self._started: float | None = None
+        self._retry_at = math.inf
 
     def step(self, now: float) -> Step:
         self._observe(now)
-        state, due = self._state(now), math.inf
         # A group that fails is backed off at once, and the next round offers its pods to the others.
         for _ in range(3 * len(self.groups) + 2):
-            state = self._follow_requests(state, now)
-            decision = self.planner.decide(state, self._memory(), now, with_bound=False)
-            try:
-                if not self._review(decision, state, now) and not self._grow(decision, state, now):
-                    break
-            except ClusterError as error:
-                due = self._note_failure(error, now)
+            state = self._requests.follow(self._cluster_state(now), partial(self._cluster_state, now))
+            decision = self.planner.decide(state, self._memory(), with_bound=False)
+            if not self._requests.review(decision, state) and not self._grow(decision, state):
                 break
-            state = self._state(now)
-        unneeded = [*decision.plan.scale_down, *self._report_dry_runs(state, now)]
+        commands = [*decision.commands, *self._report_dry_runs(state)]
         timers = [
-            due,
             self._attempt(lambda: self._holds.reconcile(state, self._memory(), now), now),
-            self.scale_down.carry_out(decision, unneeded, state, self.groups, now, dry_run=self._dry_run),
-            self._attempt(lambda: self._mark_booted(state), now),
-            *self._timers(decision, state, now),
+            self.scale_down.carry_out(commands, decision, state),
+            self._attempt(lambda: self._requests.mark_booted(state), now),
+            *self._requests.timers(state),
+            *self._scale_up.timers(decision, state),
+            *(now + _RETRY for managed in self.groups.values() if managed.awaited),
+            self._batcher.due,
+            self._retry_at,
         ]
         return Step(min((at for at in timers if at > now), default=math.inf), state, decision)
 
     def _observe(self, now: float) -> None:
-        configured, policy = self._snapshot.all(NodeGroup), self._snapshot.policy
-        # A group that has become unreadable is left alone, but its machines still count toward the limits.
-        unreadable = {name: each for name, each in self.groups.items() if (NodeGroup, name) in self._snapshot.invalid}
-        self.groups = unreadable | {
-            name: self._managed(group) for name, group in configured.items() if group.spec.provider or not self._dry_run
-        }
-        refresh(self.groups.values(), now - policy.scan_interval.seconds, now, self._threads)
-        self._batcher.observe(policy.batching, now)
-        nodes = {name: node.metadata.uid for name, node in self._snapshot.all(Node).items()}
-        if nodes != self._known_nodes:
-            self._appeared = {name: at for name, at in self._appeared.items() if name in nodes}
-            self._appeared |= {name: now for name, _ in nodes.items() - self._known_nodes.items()}
-            self._known_nodes = nodes
+        self._started = self._started or now
+        self.groups.refresh(now)
+        self._batcher.observe(self.planner.snapshot.policy.batching, now)
+        self._requests.note_new_nodes(now)
 
-    def _managed(self, group: NodeGroup) -> ManagedGroup:
-        managed = self.groups.get(group.name) or ManagedGroup(
-            group, NodeRequests(group.name, self._snapshot), self._make_provider, self._record, self._threads
-        )
-        managed.update(group)
-        return managed
-
-    def _dry_run_reason(self, group: str) -> str:
-        return "this is a dry run" if self._dry_run else self.groups[group].other_autoscaler
-
-    def _acts_on(self, group: str) -> bool:
-        return not self._dry_run_reason(group)
-
-    def _memory(self) -> ControllerMemory:
-        groups = self.groups.items()
-        return ControllerMemory(
-            {name: managed.memory for name, managed in groups},
-            tuple(p for _, each in groups for p in each.requests.nominations(in_units=bool(each.group.spec.unit))),
-            self.scale_down.unneeded_since,
-            self.scale_down.evicting,
-            self.scale_down.deleted,
-            {request.node for _, each in groups for request in each.requests.at(Stage.SURPLUS)},
-            self._batcher.waiting,
-            self.gate.attempts.keys(),
-            self._appeared,
-            {
-                name: managed.other_autoscaler
-                for name, managed in groups
-                if managed.other_autoscaler and not self._dry_run
-            },
-        )
-
-    def _state(self, now: float) -> ClusterState:
+    def _cluster_state(self, now: float) -> ClusterState:
         state = self.planner.cluster_state(self._memory(), now)
-        for managed, group in self._with_infos(state):
-            managed.adopt(group.status, group.learned, group.digest)
-            other = (
-                ""
-                if group.group.spec.take_over
-                else managed.signs_of_another_autoscaler() or self._find_other_autoscaler(group)
-            )
-            if other and other != managed.other_autoscaler:
-                message = f"group {group.name} is only a dry run, since {other}; set spec.takeOver to act on it anyway"
-                self._record(ActionRecord(now, "notice", group.name, message))
-            managed.other_autoscaler = other
+        self.groups.adopt(state)
         return state
 
-    def _with_infos(self, state: ClusterState) -> list[tuple[ManagedGroup, GroupInfo]]:
-        return [(self.groups[name], group) for name, group in state.groups.items() if name in self.groups]
+    def _memory(self) -> ControllerMemory:
+        groups = self.groups.values()
+        return ControllerMemory(
+            groups={each.group.name: each.memory for each in groups},
+            nominations=tuple(
+                n for each in groups for n in each.requests.nominations(in_units=bool(each.group.spec.unit))
+            ),
+            unneeded_since=self.scale_down.timers.since,
+            evicting=self.scale_down.evicting,
+            deleted=self.scale_down.deleted,
+            surplus={request.node for each in groups for request in each.requests.at(Stage.SURPLUS)},
+            failed_boots={request.node for each in groups for request in each.requests.at(Stage.FAILED_BOOT)},
+            batching=self._batcher.waiting,
+            deleting=self.scale_down.gate.attempts.keys(),
+            appeared=self._requests.appeared,
+            dry_run={}
+            if self.groups.dry_run
+            else {each.group.name: each.other_autoscaler for each in groups if each.other_autoscaler},
+            started=self._started,
+        )
 
-    def _follow_requests(self, state: ClusterState, now: float) -> ClusterState:
-        """See what has come of each request, and give up on what has failed, so that the plan does not count on it."""
-        current, changed = not self._snapshot.staleness(), False
-        for managed, group in self._with_infos(state):
-            memory, requests = managed.memory, managed.requests
-            before = memory.status, memory.report, memory.overdue
-            requests.observe(group, now, trust_absence=current and not state.policy_problem)
-            transitions = requests.take_transitions()
-            if self._acts_on(group.name):
-                check_template(managed, group, state, transitions, self._record, now)
-                self._futile_purchases.note_transitions(managed, transitions, state.policy, now)
-                self._deadlines.enforce(managed, group, state, transitions, now)
-            if memory.report is not before[1]:
-                requests.observe(group, now, trust_absence=False)
-            if current and memory.status.retries:
-                self._unscheduled.forget_settled(managed, now)
-                forget_drains(managed, group, state, now)
-            memory.overdue = len(requests.at(Stage.UNFILLED, Stage.UNREGISTERED))
-            changed |= before != (memory.status, memory.report, memory.overdue)
-        return self._state(now) if changed else state
-
-    def _review(self, decision: Decision, state: ClusterState, now: float) -> bool:
-        """Look for what is bought or kept in vain. Returns whether the plan must be made again."""
-        acted_on = {name: managed for name, managed in self.groups.items() if self._acts_on(name)}
-        again = self._unscheduled.review(decision.schedulable, state, acted_on, now)
-        for managed, group in self._with_infos(state):
-            managed.requests.assign(nomination for nomination in decision.nominations if nomination.group == group.name)
-            if group.name in acted_on:
-                again |= self._futile_purchases.review(managed, group, decision, state, now)
-        return again
-
-    def _grow(self, decision: Decision, state: ClusterState, now: float) -> bool:
+    def _grow(self, decision: Decision, state: ClusterState) -> bool:
         """Returns whether the plan must be made again."""
-        if self._dry_run:
-            for up in decision.plan.scale_up:
-                self._scale_up.report_only(up, now)
-            return False
-        again = self._scale_up.carry_out(decision, state, self.groups, now)
-        self.scale_down.backoff.note_purchase(self._scale_up.bought_for, self.groups, state.policy, now)
+        try:
+            again = self._scale_up.carry_out(decision, state)
+        except ClusterError as error:
+            again, self._retry_at = False, self._note_failure(error, state.now)
+        self.scale_down.backoff.note_purchase(self._scale_up.bought_for, self.groups, state.policy, state.now)
         return again
 
-    def _report_dry_runs(self, state: ClusterState, now: float) -> list[Removal]:
+    def _report_dry_runs(self, state: ClusterState) -> list[Command]:
         """The real plan leaves out the groups that another autoscaler resizes. A second one says what they would do."""
-        memory = self._memory()
-        if not memory.dry_run:
+        if self.groups.dry_run or not any(managed.other_autoscaler for managed in self.groups.values()):
             return []
-        plan = self.planner.decide(state, replace(memory, dry_run={}), now, with_bound=False).plan
-        for up in plan.scale_up:
-            if up.group in memory.dry_run:
-                self._scale_up.report_only(up, now)
-        return [removal for removal in plan.scale_down if removal.group in memory.dry_run]
+        decision = self.planner.decide(state, replace(self._memory(), dry_run={}), with_bound=False)
+        for up in decision.plan.scale_up:
+            if not self.groups.acts_on(up.group):
+                self._scale_up.report_only(up, state.now)
+        return [command for command in decision.commands if not self.groups.acts_on(command.group)]
 
-    def _timers(self, decision: Decision, state: ClusterState, now: float) -> Iterator[float]:
-        yield from (self._batcher.due, self._unscheduled.due, *self._deadlines.next_try.values())
-        if decision.plan.scale_up:
-            yield from (self._scale_up.not_before, now + state.policy.scan_interval.seconds)
-        for managed, group in self._with_infos(state):
-            yield from (*managed.requests.deadlines(group, state.nodes), *ends_of_waits(managed))
-        yield from (now + _RETRY for managed in self.groups.values() if managed.awaited)
-
-    def _attempt(self, action: Callable[[], float | None], now: float) -> float:
-        """One duty that fails does not stop the others."""
+    def _attempt(self, duty: Callable[[], float], now: float) -> float:
+        """One that fails does not stop the others."""
         try:
-            return math.inf if self._dry_run else action() or math.inf
+            return math.inf if self.groups.dry_run else duty()
         except ClusterError as error:
             return self._note_failure(error, now)
 
@@ -236,14 +146,3 @@ class Autoscaler:
             ActionRecord(now, "notice", "", f"a change to the cluster failed, and will be tried again: {error}")
         )
         return now + _RETRY
-
-    def _mark_booted(self, state: ClusterState) -> None:
-        unmarked = [
-            node_state.info.node
-            for name, group in state.groups.items()
-            if group.template.required and self._acts_on(name) and not group.memory.provider_error
-            for node_state in group.nodes
-            if node_state.phase is Phase.READY and DEVICES_SEEN not in node_state.info.node.metadata.annotations
-        ]
-        for node in unmarked[:_ANNOTATIONS_PER_STEP]:
-            self._actions.annotate(node, DEVICES_SEEN, "true")

@@ -29,7 +29,7 @@ def back_off(
     now: float,
 ) -> None:
     """Each failure after the last back-off ran out doubles the wait. Those during it do not."""
-    last, name = managed.memory.status.backoff, managed.group.name
+    last, name = managed.status.backoff, managed.group.name
     if last and now < epoch(last.until):
         return
     failures = last.failures + 1 if last and now - epoch(last.until) < _FORGIVEN_AFTER else 1
@@ -39,26 +39,23 @@ def back_off(
     )
     managed.set_status(backoff=Backoff(moment(now + length), reason, message[:1000], failures))
     if reason == "failed-boot":
-        managed.set_status(failed_boots=managed.memory.status.failed_boots + 1)
-    stopped = managed.memory.status.failed_boots >= policy.backoff.max_failed_boots
+        managed.set_status(failed_boots=managed.status.failed_boots + 1)
+    stopped = managed.status.failed_boots >= policy.backoff.max_failed_boots
     outcome = "stopped" if stopped else f"backed off for {show_duration(length)}"
-    record(
-        ActionRecord(
-            now, "scale-up-failed", name, f"group {name} is {outcome} ({reason}): {message}", pods=pods, reason=reason
-        )
-    )
+    text, summary = f"group {name} is {outcome} ({reason}): {message}", f"{message}; {outcome}"
+    record(ActionRecord(now, "scale-up-failed", name, text, pods=pods, reason=reason, summary=summary))
 
 
 def note_success(managed: ManagedGroup, now: float) -> None:
     """A new node came up. A back-off still running stays: part of a request can succeed and the rest fail."""
-    status = managed.memory.status
+    status = managed.status
     if status.failed_boots or status.backoff:
         running = status.backoff if status.backoff and now < epoch(status.backoff.until) else None
         managed.set_status(failed_boots=0, backoff=running)
 
 
 def failures_of(managed: ManagedGroup, reason: RetryReason, names: set[str]) -> int:
-    retries = managed.memory.status.retries
+    retries = managed.status.retries
     return max((r.failures for r in retries if r.reason == reason and not names.isdisjoint(r.names)), default=0)
 
 
@@ -75,7 +72,7 @@ def postpone(
 
     `elsewhere` is how often they have failed so in other groups.
     """
-    earlier = [retry for retry in managed.memory.status.retries if retry.reason == reason]
+    earlier = [retry for retry in managed.status.retries if retry.reason == reason]
     due = set(names).difference(*(retry.names for retry in earlier if is_waiting(retry, now)))
     if not due:
         return None
@@ -85,7 +82,7 @@ def postpone(
         reason, tuple(sorted(due)), message[:1000], None if seconds is None else moment(now + seconds), failures
     )
     forget(managed, now, lambda its_reason, name: its_reason == reason and name in due)
-    managed.set_status(retries=(*managed.memory.status.retries, retry))
+    managed.set_status(retries=(*managed.status.retries, retry))
     return retry
 
 
@@ -93,14 +90,14 @@ def forget(managed: ManagedGroup, now: float, is_over: Callable[[RetryReason, st
     """Drop these names from the group's retries, and any whose wait ended long ago."""
     retries = tuple(
         retry if len(names) == len(retry.names) else replace(retry, names=names)
-        for retry in managed.memory.status.retries
+        for retry in managed.status.retries
         if is_waiting(retry, now - _FORGIVEN_AFTER)
         if (names := tuple(name for name in retry.names if not is_over(retry.reason, name)))
     )
-    if retries != managed.memory.status.retries:
+    if retries != managed.status.retries:
         managed.set_status(retries=retries)
 
 
 def ends_of_waits(managed: ManagedGroup) -> Iterable[float]:
-    status = managed.memory.status
+    status = managed.status
     return (epoch(each.until) for each in (status.backoff, status.template_correction, *status.retries) if each)

@@ -11,7 +11,7 @@ from msgspec.structs import replace as changed
 from gpuscale.clusterstate.memory import GroupMemory
 from gpuscale.control.actions import ActionRecord, Record
 from gpuscale.control.fencing import Fence
-from gpuscale.control.requests import NodeRequests
+from gpuscale.control.requests import NodeRequests, Stage
 from gpuscale.control.threads import Threads
 from gpuscale.model.config import NodeGroup, NodeGroupStatus, NodeTemplate
 from gpuscale.model.duration import show_duration
@@ -39,7 +39,10 @@ class ManagedGroup:
         self.group = group
         self.requests = requests
         self._threads = threads
-        self.memory = GroupMemory(group.status)
+        self.status = group.status
+        self.report: GroupReport | None = None
+        self.template: NodeTemplate | None = None
+        self.provider_error = ""
         self.other_autoscaler = ""
         """What else resizes it. Unless the group says `takeOver`, it is then only a dry run."""
         self.reported_at = -math.inf
@@ -58,9 +61,14 @@ class ManagedGroup:
         self._trouble = ""
         self._outside_resizes: list[float] = []
 
+    @property
+    def memory(self) -> GroupMemory:
+        overdue = len(self.requests.at(Stage.UNFILLED, Stage.UNREGISTERED))
+        return GroupMemory(self.status, self.report, self.template, overdue, self.provider_error)
+
     def update(self, group: NodeGroup) -> None:
         if group.spec.provider != self.group.spec.provider:
-            self._provider, self._asking, self.memory.report = None, None, None
+            self._provider, self._asking, self.report = None, None, None
             self._machines = {}
             self.reported_at = self._template_at = -math.inf
             self._wrote = True
@@ -69,7 +77,7 @@ class ManagedGroup:
         self.group = group
 
     def set_status(self, **fields: object) -> None:
-        self.memory.status = changed(self.memory.status, **fields)
+        self.status = changed(self.status, **fields)
 
     def lists(self, provider_id: str) -> bool:
         return provider_id in self._machines
@@ -79,7 +87,7 @@ class ManagedGroup:
         return self._machines.get(provider_id, "deleting") != "deleting"
 
     def has_lost(self, provider_id: str) -> bool:
-        return self.memory.report is not None and not self.keeps(provider_id)
+        return self.report is not None and not self.keeps(provider_id)
 
     def call_off_deletion(self, provider_id: str) -> None:
         """Stops a slow provider that has not made its write yet."""
@@ -100,7 +108,7 @@ class ManagedGroup:
             raise ProviderError(str(error) if isinstance(error, ClusterError) else repr(error)) from error
 
     def _fetch(self, with_template: bool) -> _Answer:
-        report, template = self._call(lambda provider: provider.report()), self.memory.template
+        report, template = self._call(lambda provider: provider.report()), self.template
         if with_template:
             try:
                 template = self._call(lambda provider: provider.template())
@@ -129,8 +137,8 @@ class ManagedGroup:
             return
         future, asked = self._asking
         if not future.done():
-            if self.memory.report is None or now - asked > _SILENCE:
-                self.memory.provider_error = "its provider has not answered yet"
+            if self.report is None or now - asked > _SILENCE:
+                self.provider_error = "its provider has not answered yet"
             if now - asked > _SILENCE:
                 self.call_off_deletion(self._deleting)  # what allowed it is too old
             return
@@ -140,15 +148,15 @@ class ManagedGroup:
             self._record(ActionRecord(now, "notice", self.group.name, self._trouble))
             self._trouble = ""
         try:
-            report, self.memory.template = future.result()
+            report, self.template = future.result()
         except ProviderError as error:
-            self.memory.provider_error = f"its provider fails: {error}"
-            self._template_at = -math.inf if self.memory.template is None else self._template_at
+            self.provider_error = f"its provider fails: {error}"
+            self._template_at = -math.inf if self.template is None else self._template_at
             return
-        if not self._wrote and self.memory.report and report.target != self.memory.report.target:
+        if not self._wrote and self.report and report.target != self.report.target:
             self._outside_resizes.append(now)
         self._outside_resizes = [at for at in self._outside_resizes if now - at < _OUTSIDE_RESIZE_WINDOW]
-        self.memory.report, self.memory.provider_error, self._wrote = report, "", False
+        self.report, self.provider_error, self._wrote = report, "", False
         self._machines, self.report_asked_at = {each.provider_id: each.state for each in report.machines}, asked
 
     @property
@@ -158,21 +166,22 @@ class ManagedGroup:
     def signs_of_another_autoscaler(self) -> str:
         """One resize from outside is an operator's. More are another autoscaler's."""
         if len(self._outside_resizes) > 1:
-            return f"something else has resized it {len(self._outside_resizes)} times in {show_duration(_OUTSIDE_RESIZE_WINDOW)}"
-        return self.memory.report.rival if self.memory.report else ""
+            window = show_duration(_OUTSIDE_RESIZE_WINDOW)
+            return f"something else has resized it {len(self._outside_resizes)} times in {window}"
+        return self.report.rival if self.report else ""
 
     def _write(self, change: Callable[[Provider], None], now: float, deleting: str = "") -> None:
         """A slow provider is left to finish by itself. Until it has, its group is neither grown nor shrunk."""
-        if self.memory.provider_error:
-            raise ProviderError(self.memory.provider_error)
+        if self.provider_error:
+            raise ProviderError(self.provider_error)
         self._wrote, self.writing, self._deleting = True, True, deleting
         outcome = self.start_refresh(now, change)
         self._threads.wait(list(filter(None, [self.awaited])), _WRITE_PATIENCE)
         self.collect_refresh(now)
         if self.awaited:
-            self.memory.provider_error = "its provider has not answered yet"
+            self.provider_error = "its provider has not answered yet"
         if not outcome.done():
-            raise ProviderError(self.memory.provider_error)
+            raise ProviderError(self.provider_error)
         outcome.result()
 
     def delete(self, provider_id: str, now: float) -> None:
@@ -184,21 +193,21 @@ class ManagedGroup:
 
     def grow(self, target: int, now: float) -> None:
         """Fails only if it is known not to have been done."""
-        before = self.memory.report or GroupReport(0)
+        before = self.report or GroupReport(0)
         try:
             self._write(lambda provider: provider.grow(target), now)
         except ProviderError as error:
-            unsure = bool(self.memory.provider_error) and error.kind == "other"
-            if not unsure and (self.memory.report or before).target < target:
+            unsure = bool(self.provider_error) and error.kind == "other"
+            if not unsure and (self.report or before).target < target:
                 raise
-        if self.memory.provider_error:
+        if self.provider_error:
             # Until the provider says otherwise they are on their way, or the same pods would be bought for twice.
-            self.memory.report = replace(before, target=target, failure=None)
+            self.report = replace(before, target=target, failure=None)
 
     def adopt(self, status: NodeGroupStatus, learned: NodeTemplate | None, digest: str) -> None:
         """Take over what the survey made of the status."""
-        if status is not self.memory.status or status.learned_template is not learned or status.spec_digest != digest:
-            self.memory.status = changed(status, learned_template=learned, spec_digest=digest)
+        if status is not self.status or status.learned_template is not learned or status.spec_digest != digest:
+            self.status = changed(status, learned_template=learned, spec_digest=digest)
 
 
 def _settle(future: Future[T], call: Callable[[], T]) -> None:

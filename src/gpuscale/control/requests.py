@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
+from gpuscale.clusterstate.machines import Machines
 from gpuscale.clusterstate.memory import Nomination
 from gpuscale.clusterstate.nodes import NodeState, Phase
 from gpuscale.clusterstate.state import GroupInfo
@@ -135,31 +136,29 @@ class NodeRequests:
 
     def observe(self, group: GroupInfo, now: float, *, trust_absence: bool) -> None:
         """Match the records with the group's machines and nodes. Without `trust_absence`, no deadline passes."""
-        report = group.memory.report
-        live = [machine.provider_id for machine in report.machines if machine.state != "deleting"] if report else []
-        nodes = {node.info.name: node for node in group.nodes}
-        if report:
-            self._match_machines(live, {node.info.node.spec.provider_id for node in group.nodes}, now)
+        machines, nodes = group.machines, {node.name: node for node in group.nodes}
+        if machines:
+            self._match_machines(machines, now)
         self._match_nodes(group, nodes, now)
-        if report:
-            self._match_target(report.target - len(live), now)
+        if machines:
+            self._match_target(machines.unfilled, now)
         for request in self.open:
             if request.node:
                 self._follow_node(request, nodes.get(request.node), group, now, trust_absence)
-            elif (request.stage is Stage.REQUESTED and report and report.failure) or (
+            elif (request.stage is Stage.REQUESTED and machines and machines.report.failure) or (
                 trust_absence and now >= request.since + group.provision_time
             ):
                 self.signal(request, Event.FAILED, now)
         self.open = [request for request in self.open if request.stage is not Stage.GONE]
 
-    def _match_machines(self, live: list[str], registered: set[str], now: float) -> None:
+    def _match_machines(self, machines: Machines, now: float) -> None:
         waiting = {request.provider_id: request for request in self.open if request.provider_id and not request.node}
-        for provider_id in waiting.keys() - live:
+        for provider_id in waiting.keys() - machines.live:
             waiting[provider_id].provider_id = ""
             self.signal(waiting[provider_id], Event.MACHINE_LOST, now)
         free = iter(self.at(*_NO_MACHINE))
-        for provider_id in live:
-            if provider_id not in registered and provider_id not in waiting:
+        for provider_id in machines.without_node:
+            if provider_id not in waiting:
                 request = next(free, None) or self._inherit(now)
                 request.provider_id = provider_id
                 self.signal(request, Event.MACHINE_SEEN, now)
@@ -169,7 +168,7 @@ class NodeRequests:
         followed = {request.node for request in self.open}
         by_machine = {request.provider_id: request for request in self.open if request.provider_id and not request.node}
         for name, node in nodes.items():
-            provider_id = node.info.node.spec.provider_id
+            provider_id = node.provider_id
             new = name not in known if known is not None else _came_since_last_scale_up(node, group)
             if name not in followed and (new or node.phase is Phase.STARTING or provider_id in by_machine):
                 unnamed = self.at(*_NO_MACHINE) if new else ()
@@ -203,7 +202,7 @@ class NodeRequests:
         if node is None or (request.stage is Stage.USED and not request.purpose.pods and not node.held):
             self.signal(request, Event.ENDED, now)
             return
-        if node.phase is Phase.READY or node.has_started(group.template, group.group.spec.startup_taints):
+        if node.phase is Phase.READY or node.has_started(group.template, group.spec.startup_taints):
             self.signal(request, Event.NODE_STARTED, now)
         elif (
             trust_absence

@@ -1,7 +1,7 @@
 """Where calls to providers run."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future
 from typing import Any
 
 
@@ -13,17 +13,3 @@ class Threads:
 
     def wait(self, futures: Sequence[Future[Any]], seconds: float) -> None:
         pass
-
-
-class ThreadPool(Threads):
-    def __init__(self) -> None:
-        self._executor = ThreadPoolExecutor(16, "provider")
-
-    def submit(self, work: Callable[[], None]) -> None:
-        self._executor.submit(work)
-
-    def wait(self, futures: Sequence[Future[Any]], seconds: float) -> None:
-        wait(futures, seconds)
-
-    def stop(self) -> None:
-        self._executor.shutdown(wait=False, cancel_futures=True)

@@ -42,10 +42,7 @@ class Explainer:
 
     @cached_property
     def _plan(self) -> Plan:
-        return (
-            self._given
-            or self._planner.decide(self.state, ControllerMemory(), self._context.now, with_bound=False).plan
-        )
+        return self._given or self._planner.decide(self.state, ControllerMemory(), with_bound=False).plan
 
     @cached_property
     def _fates(self) -> dict[str, Waiting | ScaleUp]:
@@ -144,7 +141,7 @@ class Explainer:
 
     def _outlook(self, fate: Waiting | ScaleUp | None) -> Outlook | None:
         if isinstance(fate, ScaleUp):
-            price = self.state.groups[fate.group].group.spec.price_per_hour
+            price = self.state.groups[fate.group].spec.price_per_hour
             cost = "" if price is None else f" at ${price:,.2f}/h" + " each" * (fate.add > 1)
             summary = f"`gpuscale run` adds {counted(fate.add, 'node')} to group {fate.group}{cost}, with room for it."
             return Outlook(summary, fate.group, price)

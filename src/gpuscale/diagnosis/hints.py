@@ -52,17 +52,15 @@ def remarks_on_fit(pod: Pod, pod_class: PodClass, fits: Iterable[str], context: 
     several = [name for name, amount in pod_class.requests.items() if resource_vendor(name) and amount > 1]
     nodes = [context.state.nodes[name] for name in fits]
     if shared := [
-        each.info.name
+        each.name
         for each in nodes
-        if any(" x" in g.sharing and set(g.names) & set(several) for g in each.inventory.gpus)
+        if any(g.sharing.replicas > 1 and set(g.names) & set(several) for g in each.inventory.gpus)
     ]:
         remarks.append(
             f"On {listed(shared)} it would get replicas of a shared GPU, and the plugin may refuse more than one."
         )
     if doubled := [
-        each.info.name
-        for each in nodes
-        if {"dra", "device-plugin"} <= {g.via for g in each.inventory.gpus if g.allocatable}
+        each.name for each in nodes if {"dra", "device-plugin"} <= {g.via for g in each.inventory.gpus if g.allocatable}
     ]:
         remarks.append(
             f"On {listed(doubled)} a device plugin and a DRA driver offer the same GPUs, so two pods may get one."

@@ -1,5 +1,6 @@
 """Why a node is still here, and when it will go."""
 
+from gpuscale.clusterstate.memory import ControllerMemory
 from gpuscale.clusterstate.nodes import NodeState
 from gpuscale.diagnosis.answers import NodeAnswer, sentence
 from gpuscale.diagnosis.causes import KEPT, NODE
@@ -11,11 +12,11 @@ from gpuscale.model.meta import epoch, rfc3339
 from gpuscale.planning.plan import Kept, Removal
 from gpuscale.planning.scale_down.blocking_pods import SAFE_TO_EVICT, blocker_of
 from gpuscale.planning.scale_down.eligibility import describe_utilization
-from gpuscale.planning.scale_down.timers import removal_time
+from gpuscale.planning.scale_down.methods import method_for
 
 
 def explain_node(node: NodeState, verdict: Kept | Removal | None, context: Context) -> NodeAnswer:
-    name = node.info.name
+    name = node.name
     protected = [(pod, blocker) for pod in node.workload if (blocker := blocker_of(pod, context.snapshot))]
     facts_in_words = [describe_utilization(node, context.cluster), *(blocker.summary for _, blocker in protected[:10])]
     evidence = [sentence(text) for text in facts_in_words if verdict is None or text not in verdict.summary]
@@ -37,7 +38,8 @@ def explain_node(node: NodeState, verdict: Kept | Removal | None, context: Conte
         )
     group = context.state.groups[node.group]
     since = group.status.unneeded_since.get(name)
-    due = max(removal_time(verdict, epoch(since) or context.now, group, context.state.policy), context.now)
+    timing = method_for(node).timing(node, group, context.state.policy, ControllerMemory())
+    due = max(timing.due(epoch(since) or context.now), context.now)
     wait = show_duration(due - context.now)
     when = f"it will go in {wait}" if since else f"`gpuscale run` would remove it in {wait} if nothing changes"
     return NodeAnswer(

@@ -67,7 +67,7 @@ def _rejected(pod: Pod, node_state: NodeState | None, context: Context) -> Findi
         "A rejected pod is never retried. Delete it, and make it again", kubectl_on(pod, "delete", "pod", pod.name)
     )
     shared = node_state is not None and any(
-        gpus.sharing and "mig" not in gpus.sharing for gpus in node_state.inventory.gpus
+        gpus.sharing and gpus.sharing.partitions != "mig" for gpus in node_state.inventory.gpus
     )
     if status.reason == "TopologyAffinityError":
         why = "its devices and CPUs are not free on one NUMA node, which the scheduler cannot see"
@@ -77,7 +77,7 @@ def _rejected(pod: Pod, node_state: NodeState | None, context: Context) -> Findi
             "it asks for several replicas of a shared GPU, which are not whole GPUs",
             "Ask for 1, or use unshared GPUs.",
         )
-    elif node_state and context.last_event(node_state.info.node, "Rebooted"):
+    elif node_state and context.last_event(node_state.object, "Rebooted"):
         why, fix = "the node rebooted, and the pod was admitted before the device plugin was back", again
     elif alike > 2 or re.search("(?i)lost|unknown error", status.message):
         why = "its device plugin fails to allocate, as when one GPU is lost"
@@ -138,7 +138,7 @@ def _container_finding(pod: Pod, container: ContainerStatus, node_state: NodeSta
             summary=f"the CDI files for its devices are missing on {node}"
         )
     if waiting and waiting.reason in ("ImagePullBackOff", "ErrImagePull", "InvalidImageName"):
-        pressure = find_condition(node_state.info.node.status.conditions, "DiskPressure") if node_state else None
+        pressure = find_condition(node_state.object.status.conditions, "DiskPressure") if node_state else None
         if "no space left" in message or (pressure and pressure.status == "True"):
             return Finding(
                 "image-pull-failed",

@@ -103,16 +103,16 @@ def _tidy(amount: float) -> float:
 
 def _node(node: NodeState, cluster: Cluster, state: ClusterState) -> NodeStatus:
     inventory, group = node.inventory, state.groups.get(node.group)
-    price = group.group.spec.price_per_hour if group else None
+    price = group.spec.price_per_hour if group else None
     pools = [_pool(use, node, cluster) for use in inventory.pools]
     allocatable, used = sum(gpus.allocatable for gpus in inventory.gpus), sum(gpus.used for gpus in inventory.gpus)
     return NodeStatus(
-        node=node.info.name,
+        node=node.name,
         group=node.group or None,
         phase=node.phase.value,
         physical_gpus=inventory.physical_gpus,
         model=", ".join(dict.fromkeys(gpus.model for gpus in inventory.gpus if gpus.model)) or None,
-        offered_as=[", ".join(filter(None, (gpus.via, gpus.sharing))) for gpus in inventory.gpus],
+        offered_as=[", ".join(filter(None, (gpus.via, str(gpus.sharing)))) for gpus in inventory.gpus],
         allocatable=allocatable,
         used=_tidy(used),
         free=_tidy(max(allocatable - used, 0)),
@@ -120,7 +120,7 @@ def _node(node: NodeState, cluster: Cluster, state: ClusterState) -> NodeStatus:
         utilization=round(inventory.utilization, 6),
         utilization_of=inventory.basis,
         pools=pools,
-        taints=list(map(str, node.info.node.spec.taints)),
+        taints=list(map(str, node.object.spec.taints)),
         price_per_hour=price,
         idle_price_per_hour=None if price is None else _tidy(price * max(1 - inventory.utilization, 0)),
     )
@@ -140,7 +140,7 @@ def _pool(use: PoolUse, node: NodeState, cluster: Cluster) -> PoolStatus:
 
 
 def _group(group: GroupInfo, cluster_state: ClusterState, now: float) -> GroupStatus:
-    spec, backoff, obstacle = group.group.spec, group.status.backoff, unavailable(group, cluster_state.policy, now)
+    spec, backoff, obstacle = group.spec, group.status.backoff, unavailable(group, cluster_state.policy, now)
     until = rfc3339(epoch(backoff.until)) if backoff and epoch(backoff.until) > now else None
     state = obstacle.summary if obstacle else group.template.problem or "ok"
     return GroupStatus(group.name, group.size, spec.min_size, spec.max_size, spec.price_per_hour, state, until)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from gpuscale.hardware.accelerators import driver_vendor
 from gpuscale.hardware.catalog import find_model
 from gpuscale.hardware.full_devices import FullDevice
-from gpuscale.hardware.gpu_sets import GpuSet
+from gpuscale.hardware.gpu_sets import GpuSet, Sharing
 from gpuscale.model.dra import Device
 from gpuscale.scheduling.dra.pools import Pool
 
@@ -27,11 +27,11 @@ def dra_sets(pool: Pool, devices: Sequence[FullDevice], shares: Sequence[float])
         listed = find_model(model)
         known = listed if partitioned or first.counter_set or not memory else None
         compute = _text(layout.driver, sample, "cudaComputeCapability") or (listed.compute if listed else "")
-        sharing = "shared" if sample.allow_multiple_allocations or len(parts) > len(gpus) else ""
+        sharing = Sharing(strategy="shared" if sample.allow_multiple_allocations or len(parts) > len(gpus) else "")
         if any(device.members.bit_count() > 1 for device, _ in parts):
-            sharing = "dynamic partitions"
+            sharing = Sharing("dynamic partitions")
         elif partitioned:
-            sharing = "mig"
+            sharing = Sharing("mig")
         sets.append(
             GpuSet(
                 driver_vendor(layout.driver),

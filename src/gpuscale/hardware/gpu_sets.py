@@ -1,11 +1,29 @@
 """The physical GPUs behind what a node advertises."""
 
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 from gpuscale.hardware.catalog import find_model
 from gpuscale.hardware.prediction import nvidia_attributes
 from gpuscale.model.dra import Attribute, Capacity, Device
 from gpuscale.model.quantity import Quantity
+
+
+class Sharing(NamedTuple):
+    """How a GPU is cut up or shared. False if it is neither."""
+
+    partitions: Literal["", "mig", "dynamic partitions"] = ""
+    strategy: Literal["", "shared", "time-slicing", "mps"] = ""
+    replicas: int = 1
+
+    def __bool__(self) -> bool:
+        return bool(self.partitions or self.strategy)
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, (self.partitions, self.strategy, f"x{self.replicas}" * (self.replicas > 1))))
+
+
+UNSHARED = Sharing()
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +41,7 @@ class GpuSet:
     allocatable: int = 0
     """As advertised: replicas and MIG instances each count, and overlapping partitions as their full devices."""
     used: float = 0
-    sharing: str = ""
+    sharing: Sharing = UNSHARED
     names: tuple[str, ...] = ()
     """Its resource names, or its driver."""
     memory: int | None = None

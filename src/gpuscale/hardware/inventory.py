@@ -11,6 +11,7 @@ from gpuscale.hardware.dra_gpus import dra_sets
 from gpuscale.hardware.full_devices import FullDevice, charges_of, full_devices
 from gpuscale.hardware.gpu_sets import GpuSet
 from gpuscale.hardware.plugin_gpus import plugin_sets, unadvertised_set
+from gpuscale.model.cache import BoundedCache
 from gpuscale.model.config import PolicySpec
 from gpuscale.scheduling.dra.layout import Layout
 from gpuscale.scheduling.dra.pools import Pool
@@ -18,6 +19,7 @@ from gpuscale.scheduling.node_info import NodeInfo
 
 PLUGIN_POOL = "device-plugin"
 ANY_GPU = "GPUs"
+WEIGHTED_MEAN = "weighted mean"
 
 
 class PoolUse(NamedTuple):
@@ -39,7 +41,7 @@ class Inventory:
     pools: tuple[PoolUse, ...]
     utilization: float
     basis: str
-    """The pool or resource that sets the utilization, or 'weighted mean'."""
+    """The pool or resource that sets the utilization, or WEIGHTED_MEAN."""
     charges: dict[str, int]
     """Against the named device limits, in billionths."""
     offered: frozenset[str]
@@ -57,7 +59,7 @@ class InventoryCache:
     def __init__(self, policy: PolicySpec) -> None:
         self.policy = policy
         self._full: WeakKeyDictionary[Layout, dict[int, list[FullDevice]]] = WeakKeyDictionary()
-        self._pools: dict[object, tuple[float, float, float | None, list[GpuSet], dict[str, int]]] = {}
+        self._pools = BoundedCache[object, tuple[float, float, float | None, list[GpuSet], dict[str, int]]](20_000)
 
     def full_devices(self, layout: Layout, among: int) -> list[FullDevice]:
         known = self._full.setdefault(layout, {})
@@ -103,17 +105,20 @@ class InventoryCache:
     def _pool(self, pool: Pool, own: int) -> tuple[float, float, float | None, list[GpuSet], dict[str, int]]:
         key = pool.layout, own, pool.usage, bool(pool.problem)
         if key not in self._pools:
-            if len(self._pools) > 20_000:
-                self._pools.clear()
             devices = self.full_devices(pool.layout, own)
             shares = [device.share_in_use(pool.layout, pool.usage) for device in devices]
             sizes = [device.rule_result.size or 1 for device in devices]
-            self._pools[key] = (
-                sum(share * size for share, size in zip(shares, sizes, strict=True)),
-                sum(sizes),
-                next((device.rule_result.weight for device in devices if device.rule_result.weight is not None), None),
-                dra_sets(pool, devices, shares) if driver_vendor(pool.key[0]) else [],
-                charges_of(devices),
+            self._pools.keep(
+                key,
+                (
+                    sum(share * size for share, size in zip(shares, sizes, strict=True)),
+                    sum(sizes),
+                    next(
+                        (device.rule_result.weight for device in devices if device.rule_result.weight is not None), None
+                    ),
+                    dra_sets(pool, devices, shares) if driver_vendor(pool.key[0]) else [],
+                    charges_of(devices),
+                ),
             )
         return self._pools[key]
 
@@ -135,6 +140,6 @@ def _utilization(node: NodeInfo, pools: Sequence[PoolUse], cpu_memory_weight: fl
         terms = [(pool.share, float(pool.counts) if pool.weight is None else pool.weight) for pool in pools]
         terms.append((fullest_resource[0], cpu_memory_weight))
         if weights := sum(weight for _, weight in terms):
-            return sum(share * weight for share, weight in terms) / weights, "weighted mean"
+            return sum(share * weight for share, weight in terms) / weights, WEIGHTED_MEAN
         return fullest_resource
     return max(((pool.share, pool.name) for pool in pools if pool.counts), default=fullest_resource)

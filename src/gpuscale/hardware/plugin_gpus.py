@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from gpuscale.hardware.accelerators import resource_vendor
 from gpuscale.hardware.catalog import find_instance_type, find_model
-from gpuscale.hardware.gpu_sets import GpuSet
+from gpuscale.hardware.gpu_sets import UNSHARED, GpuSet, Sharing
 from gpuscale.model.meta import Labels
 from gpuscale.model.nodes import INSTANCE_TYPE
 from gpuscale.scheduling.node_info import NodeInfo
@@ -85,7 +85,7 @@ def plugin_sets(node: NodeInfo) -> list[GpuSet]:
     return sets
 
 
-def _nvidia(amounts: dict[str, int], labels: Labels) -> tuple[int, str]:
+def _nvidia(amounts: dict[str, int], labels: Labels) -> tuple[int, Sharing]:
     replicas = max(_number(labels, "nvidia.com/gpu.replicas", f"{_GKE}max-shared-clients-per-gpu"), 1)
     labelled = _number(labels, "nvidia.com/gpu.count")
     single = re.search(r"-MIG-([0-9]g\.[^-]+)", labels.get("nvidia.com/gpu.product", ""))
@@ -101,15 +101,17 @@ def _nvidia(amounts: dict[str, int], labels: Labels) -> tuple[int, str]:
         else:
             whole += math.ceil(amount / (1 if renamed and name == "nvidia.com/gpu" else replicas))
     strategy = labels.get("nvidia.com/gpu.sharing-strategy") or labels.get(f"{_GKE}gpu-sharing-strategy", "")
-    sharing = f"{'mps' if strategy == 'mps' else 'time-slicing'} x{replicas}" if replicas > 1 else ""
+    sharing = Sharing("", "mps" if strategy == "mps" else "time-slicing", replicas) if replicas > 1 else UNSHARED
     if one_profile:
         instances, whole, labelled = {one_profile: whole}, 0, 0
     if not instances:
-        return labelled or whole, sharing or ("shared" if 0 < labelled < whole else "")
+        return labelled or whole, sharing or (Sharing(strategy="shared") if 0 < labelled < whole else UNSHARED)
     # With some GPUs whole and some partitioned, the count label covers only the whole ones.
     instance_type = find_instance_type(labels.get(INSTANCE_TYPE, ""))
     stated = _number(labels, f"{_GKE}accelerator-count") or (instance_type.gpus if instance_type else 0)
-    return stated or (not whole and labelled) or whole + _gpus_holding(instances, labels), f"mig {sharing}".strip()
+    return stated or (not whole and labelled) or whole + _gpus_holding(instances, labels), sharing._replace(
+        partitions="mig"
+    )
 
 
 def _gpus_holding(instances: dict[str, int], labels: Labels) -> int:
@@ -125,7 +127,7 @@ def _gpus_holding(instances: dict[str, int], labels: Labels) -> int:
     return math.ceil(max(compute, memory, most) - 1e-9)
 
 
-def _other(amounts: dict[str, int], labels: Labels) -> tuple[int, str]:
+def _other(amounts: dict[str, int], labels: Labels) -> tuple[int, Sharing]:
     mode = labels.get("amd.com/compute-memory-partition", "")
     physical = sum(
         math.ceil(amount / _AMD_PARTITIONS.get((mode if name == "amd.com/gpu" else name.partition("/")[2])[:3], 1))
@@ -135,7 +137,7 @@ def _other(amounts: dict[str, int], labels: Labels) -> tuple[int, str]:
         counted = (k for k in labels if k.startswith("gpu.intel.com/device-id.") and k.endswith(".count"))
         cards = labels.get("gpu.intel.com/cards", "").count("card") or sum(_number(labels, key) for key in counted)
         physical = cards or physical
-    return physical, "shared" if physical < sum(amounts.values()) else ""
+    return physical, Sharing(strategy="shared") if physical < sum(amounts.values()) else UNSHARED
 
 
 def unadvertised_set(labels: Labels) -> GpuSet | None:

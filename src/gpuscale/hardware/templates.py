@@ -173,7 +173,7 @@ def _agrees(declared: Gpus | None, shown: GpuSet) -> bool:
         # With no labels to explain it, the advertised number is all that a node shows of replicas or instances.
         predicted = sum(amount.units for amount in predict(declared).resources.values())
         return shown.allocatable == predicted or not predicted
-    partitioned = "mig" in shown.sharing or "partitions" in shown.sharing
+    partitioned = bool(shown.sharing.partitions)
     if declared.mig and (declared.mig != "none") != partitioned:
         return False
     if declared.replicas and shown.via == "device-plugin" and not partitioned:

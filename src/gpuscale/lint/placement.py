@@ -83,13 +83,13 @@ class Placement:
         for name, group in self.state.groups.items():
             fit = group.template_node.fit(pod_class, {})
             if not isinstance(fit, Refusal) or _may_yet_fit(group, fit):
-                yield f"group {name}", None if group.group.spec.max_size else Refusal("group-at-max", "maxSize is 0")
+                yield f"group {name}", None if group.spec.max_size else Refusal("group-at-max", "maxSize is 0")
             else:
                 yield f"group {name}", fit
         nodes = sorted(self.state.nodes.values(), key=lambda node: not node.inventory.gpus)
         for node in nodes:
             allocation = self._cluster.filters.check(pod_class, node.info)
-            yield node.info.name, allocation if isinstance(allocation, Refusal) else None
+            yield node.name, allocation if isinstance(allocation, Refusal) else None
 
 
 def _may_yet_fit(group: GroupInfo, refusal: Refusal) -> bool:

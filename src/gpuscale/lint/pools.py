@@ -27,7 +27,7 @@ def asks_provider(group: NodeGroup) -> bool:
 
 
 def group_problems(group: GroupInfo) -> Iterator[Problem]:
-    spec, template = group.group.spec, group.template
+    spec, template = group.spec, group.template
     field, _, reason = template.problem.partition(": ")
     left_out = field.endswith(".allocatable") or not (spec.template.gpus and spec.template.gpus.model)
     if field.endswith((".resourceSlices", ".gpus.mig")) and spec.min_size:

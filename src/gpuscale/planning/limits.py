@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from gpuscale.clusterstate.machines import Machines
 from gpuscale.clusterstate.memory import ControllerMemory, GroupMemory
 from gpuscale.clusterstate.nodes import NodeState, Phase
 from gpuscale.clusterstate.state import ClusterState, GroupInfo
@@ -20,7 +21,7 @@ def _charge(allocatable: Mapping[str, int], inventory: Inventory, group: GroupIn
         "gpus": inventory.physical_gpus * NANO,
         "cpu": allocatable.get("cpu", 0) * NANO // 1000,
         "memory": allocatable.get("memory", 0) * NANO,
-        "pricePerHour": round((group.group.spec.price_per_hour or 0) * NANO) if group else 0,
+        "pricePerHour": round((group.spec.price_per_hour or 0) * NANO) if group else 0,
         **{f"devices.{name}": amount for name, amount in inventory.charges.items()},
     }
 
@@ -64,10 +65,7 @@ class Limits:
     def _add_ignored_group(self, group: GroupMemory) -> None:
         """Its template is not to be trusted, so its machines on their way count as the largest of any group."""
         if group.report:
-            registered = {node.info.node.spec.provider_id for node in self._state.nodes.values()}
-            upcoming = group.report.target - sum(
-                m.provider_id in registered for m in group.report.machines if m.state != "deleting"
-            )
+            upcoming = Machines(group.report, self._state.nodes.values()).unregistered
         else:
             upcoming = group.status.starting_nodes
         charges = [self._new_node_charge(group_info) for group_info in self._state.groups.values()]

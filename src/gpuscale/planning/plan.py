@@ -1,9 +1,6 @@
 """A plan. Its field names, in camel case, are the JSON output of `plan`."""
 
-from typing import NamedTuple
-
 from gpuscale.clusterstate.availability import Obstacle
-from gpuscale.clusterstate.memory import Nomination
 from gpuscale.model.meta import Entry
 
 
@@ -58,18 +55,3 @@ class Plan(Entry):
     """No set of new nodes serves the same pods for less."""
     removed_price_per_hour: float | None = 0.0
     notes: list[str] = []
-
-
-class Decision(NamedTuple):
-    """A plan, with what a controller needs to carry it out."""
-
-    plan: Plan
-    nominations: list[Nomination]
-    """For nodes already on their way."""
-    new_nodes: list[Nomination]
-    """For the nodes that the plan adds."""
-    broken_gangs: set[str]
-    occupied: set[str]
-    """The nodes that pending pods or headroom are placed on."""
-    schedulable: dict[str, str]
-    """Pending pods that the scheduler could bind now, each with a node that has room for it."""

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from gpuscale.clusterstate.state import ClusterState
+from gpuscale.clusterstate.template_nodes import unused_name
 from gpuscale.hardware.gpu_sets import GpuSet
 from gpuscale.model.nodes import Node, NodeSystemInfo
 from gpuscale.model.quantity import NANO
@@ -62,11 +63,11 @@ def future_nodes(state: ClusterState, notes: list[str]) -> Iterator[Candidate]:
         notes.append("includeNodeGroups is set, and no NodeGroup is known; give them with -f")
     notes += (f"{fault}; it is not counted" for fault in state.errors)
     for name, group in state.groups.items():
-        room = group.group.spec.max_size - len(group.nodes)
-        if room > 0 and (obstacle := "it is paused" if group.group.spec.paused else group.template.problem):
+        room = group.spec.max_size - len(group.nodes)
+        if room > 0 and (obstacle := "it is paused" if group.spec.paused else group.template.problem):
             notes.append(f"NodeGroup {name} is not counted: {obstacle}")
         elif room > 0:
-            node = group.template.node(f"{name} (new)")
+            node = group.template.node(unused_name(name))
             status = replace(node.status, node_info=NodeSystemInfo(node.metadata.labels.get("kubernetes.io/arch", "")))
             gpus = tuple(each for each in group.template_node.inventory.gpus if each.physical)
             yield Candidate(replace(node, status=status), gpus, room)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from gpuscale.clusterstate.memory import ControllerMemory
 from gpuscale.clusterstate.nodes import NodeState
-from gpuscale.hardware.gpu_sets import GpuSet
+from gpuscale.hardware.gpu_sets import GpuSet, Sharing
 from gpuscale.hardware.taints import is_transient_taint
 from gpuscale.model.admission import admit
 from gpuscale.model.codec import Json, convert, decode
@@ -80,7 +80,7 @@ class AttemptPlanner:
 
     def _request_for(self, gpus: GpuSet, free: Mapping[str, int]) -> Request:
         if gpus.via == "dra":
-            partitioned = gpus.sharing == "mig" and "mig.nvidia.com" in self._snapshot.all(DeviceClass)
+            partitioned = gpus.sharing == Sharing("mig") and "mig.nvidia.com" in self._snapshot.all(DeviceClass)
             return Request(device_class="mig.nvidia.com" if partitioned else gpus.names[0])
         if gpus.names:  # several where MIG profiles are mixed
             return Request(max(gpus.names, key=lambda name: free.get(name, 0)))
@@ -136,7 +136,7 @@ class AttemptPlanner:
         for node in sorted(nodes, key=lambda each: not each.inventory.gpus):
             answer = cluster.filters.check(pod_class, node.info)
             if not isinstance(answer, Refusal):
-                return node.info.name
+                return node.name
             if answer.cause == UNKNOWN:
-                doubtful = doubtful or node.info.name
+                doubtful = doubtful or node.name
         return doubtful

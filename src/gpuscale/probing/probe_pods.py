@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gpuscale.hardware.accelerators import driver_vendor, resource_vendor
 from gpuscale.model.codec import Json
 from gpuscale.model.meta import Taint
-from gpuscale.planning.scale_up.planner import NO_SCALE_UP
+from gpuscale.planning.scale_up.demand import NO_SCALE_UP
 from gpuscale.probing.nvidia_smi import QUERY
 
 DEFAULT_IMAGE = "ubuntu:24.04"

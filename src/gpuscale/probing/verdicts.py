@@ -49,7 +49,7 @@ def progress_of(pod: Pod) -> str:
 def about_node(node: NodeState | None, runtime_class: str) -> tuple[str, ...]:
     if node is None:
         return ()
-    runtime = node.info.node.status.node_info.container_runtime_version or "not reported"
+    runtime = node.object.status.node_info.container_runtime_version or "not reported"
     return *map(
         _advertised, node.inventory.gpus
     ), f"container runtime {runtime}; RuntimeClass {runtime_class or 'none'}"
@@ -60,7 +60,7 @@ def _advertised(gpus: GpuSet) -> str:
         f"{gpus.physical} x {gpus.model or f'{gpus.vendor} GPU'}",
         show_bytes(gpus.memory) if gpus.memory else "",
         gpus.driver_version and f"driver {gpus.driver_version}",
-        gpus.sharing,
+        str(gpus.sharing),
     )
     hardware = ", ".join(filter(None, details))
     if gpus.via == "none":

@@ -109,8 +109,12 @@ class Cluster:
         """Lets a planner's own bookkeeping be undone with the placements it describes."""
         self._undo.append(undo)
 
-    def add_node(self, node: Node, pools: Iterable[Pool] = (), pods: Iterable[Pod] = ()) -> NodeInfo:
-        node_info = NodeInfo(node, pods, self.devices.views_from(node.name, node.metadata.labels, pools))
+    def add_node(
+        self, node: Node, pools: Iterable[Pool] = (), pods: Iterable[Pod] = (), *, is_template: bool = False
+    ) -> NodeInfo:
+        node_info = NodeInfo(
+            node, pods, self.devices.views_from(node.name, node.metadata.labels, pools), is_template=is_template
+        )
         self._enter(node_info)
         self._undo.append(partial(self._leave, node_info))
         return node_info

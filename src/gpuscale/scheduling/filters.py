@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from gpuscale.model.cache import BoundedCache
 from gpuscale.model.dra import ResourceClaim
 from gpuscale.model.meta import NodeSelector
 from gpuscale.model.snapshot import Snapshot
@@ -9,7 +10,7 @@ from gpuscale.scheduling.dra.allocator import DeviceAllocation, allocate
 from gpuscale.scheduling.dra.claims import ResolvedClaim
 from gpuscale.scheduling.node_info import NodeInfo
 from gpuscale.scheduling.pod_classes import ClaimUse, PodClass
-from gpuscale.scheduling.refusal import CLAIMS, INSUFFICIENT, UNKNOWN, Refusal
+from gpuscale.scheduling.refusal import CLAIMS, INSUFFICIENT, Refusal
 from gpuscale.scheduling.topology.counts import TopologyCounts
 from gpuscale.scheduling.topology.filters import TopologyRules
 from gpuscale.scheduling.volumes import attachments_left
@@ -25,8 +26,8 @@ class Filters:
         self._topology = topology
         self.trial_reach: dict[str, tuple[NodeSelector, ...] | None] = {}
         """Claims that a trial has allocated, with where they can be used; or with None, freed."""
-        self._answers: dict[object, DeviceAllocation | Refusal] = {}
-        self._runaways: dict[object, list[Refusal]] = {}
+        self._answers = BoundedCache[object, DeviceAllocation | Refusal](_REMEMBERED)
+        self._runaways = BoundedCache[object, list[Refusal]](_REMEMBERED)
 
     def check(self, pod_class: PodClass, node: NodeInfo) -> DeviceAllocation | Refusal:
         """The devices that the pod would get, or the first reason that it cannot go here."""
@@ -126,10 +127,7 @@ class Filters:
         )
         answer = self._answers.get(key)
         if answer is None:
-            if len(self._answers) > _REMEMBERED:
-                self._answers.clear()
-                self._runaways.clear()
-            answer = self._answers[key] = self._allocate(claims, node)
+            answer = self._answers.keep(key, self._allocate(claims, node))
         return answer
 
     def _allocate(self, claims: tuple[ResolvedClaim, ...], node: NodeInfo) -> DeviceAllocation | Refusal:
@@ -138,6 +136,6 @@ class Filters:
         if len(runaways) >= _MOST_RUNAWAYS:
             return runaways[0]
         answer = next((claim.refusal for claim in claims if claim.refusal), None) or allocate(claims, node.views)
-        if isinstance(answer, Refusal) and answer.cause == UNKNOWN and "cut off" in answer.subject:
-            self._runaways[claims] = [*runaways, answer]
+        if isinstance(answer, Refusal) and answer.cut_off:
+            self._runaways.keep(claims, [*runaways, answer])
         return answer

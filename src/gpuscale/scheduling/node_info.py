@@ -21,6 +21,7 @@ class NodeInfo:
         "allocatable",
         "attachments_left",
         "free",
+        "is_template",
         "labels",
         "name",
         "node",
@@ -31,7 +32,9 @@ class NodeInfo:
         "views",
     )
 
-    def __init__(self, node: Node, pods: Iterable[Pod], views: tuple[View, ...]) -> None:
+    def __init__(self, node: Node, pods: Iterable[Pod], views: tuple[View, ...], *, is_template: bool = False) -> None:
+        self.is_template = is_template
+        """Whether it does not exist yet."""
         self.node = node
         self.name = node.name
         self.labels = node.metadata.labels
@@ -51,7 +54,7 @@ class NodeInfo:
                 free[name] = free.get(name, 0) - amount * count
 
     def __repr__(self) -> str:
-        return f"Host({self.name})"
+        return f"NodeInfo({self.name})"
 
     def requested(self, resource: str) -> int:
         return self.allocatable.get(resource, 0) - self.free.get(resource, 0)

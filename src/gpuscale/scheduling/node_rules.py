@@ -1,5 +1,6 @@
 """The filters that depend only on a node's labels and taints."""
 
+from gpuscale.model.cache import BoundedCache
 from gpuscale.model.meta import NodeSelector, NodeSelectorTerm, Requirement, Taint, equalities, first_untolerated
 from gpuscale.model.pods import PodSpec
 from gpuscale.scheduling.node_info import NodeInfo
@@ -32,7 +33,7 @@ class NodeRules:
         terms = [term for selector in selectors for term in selector.node_selector_terms]
         self._keys = tuple({r.key for r in (*self._wanted, *(r for term in terms for r in term.match_expressions))})
         self._reads_name = any(term.match_fields for term in terms)
-        self._verdicts: dict[object, tuple[Refusal, ...]] = {}
+        self._verdicts = BoundedCache[object, tuple[Refusal, ...]](_REMEMBERED)
 
     def refusals(self, node: NodeInfo) -> tuple[Refusal, ...]:
         key: object = node.taints_key
@@ -40,9 +41,7 @@ class NodeRules:
             key = key, self._reads_name and node.name, *map(node.labels.get, self._keys)
         verdict = self._verdicts.get(key)
         if verdict is None:
-            if len(self._verdicts) > _REMEMBERED:
-                self._verdicts.clear()
-            verdict = self._verdicts[key] = self._judge(node)
+            verdict = self._verdicts.keep(key, self._judge(node))
         return verdict
 
     def selects(self, node: NodeInfo) -> bool:

@@ -9,7 +9,7 @@ from gpuscale.model.pods import Pod
 from gpuscale.model.policies import PodDisruptionBudget
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.model.wording import counted
-from gpuscale.planning.scale_down.blocking_pods import Blocker
+from gpuscale.scheduling.refusal import Refusal
 from gpuscale.scheduling.topology.terms import PodSelector, SelectorIndex
 
 
@@ -26,7 +26,7 @@ class PdbTracker:
             )
             self._index.add(pod_selector, (pod_selector, budget))
 
-    def evictions_needed(self, pods: Iterable[Pod]) -> Counter[str] | Blocker:
+    def evictions_needed(self, pods: Iterable[Pod]) -> Counter[str] | Refusal:
         """What evicting these pods would take from each budget, or why they cannot be evicted."""
         cost: Counter[str] = Counter()
         for pod in pods if self._snapshot.all(PodDisruptionBudget) else ():
@@ -37,7 +37,7 @@ class PdbTracker:
             ]
             if len(covering) > 1:
                 names = " and ".join(budget.name for budget in covering[:2])
-                return Blocker(
+                return Refusal(
                     "disruption-budget", f"budgets {names} both cover pod {pod.key}, so it cannot be evicted"
                 )
             for budget in covering:
@@ -52,7 +52,7 @@ class PdbTracker:
                 summary = (
                     f"PodDisruptionBudget {key} allows {counted(allowed, 'eviction')}{others} and it needs {count}"
                 )
-                return Blocker("disruption-budget", summary)
+                return Refusal("disruption-budget", summary)
         return cost
 
     def spend(self, cost: Counter[str]) -> None:

@@ -81,7 +81,7 @@ class PodClassRegistry:
         return len(self._classes)
 
     def class_of(self, pod: Pod, *, as_replacement: bool = False) -> PodClass:
-        """`as_replacement` gives the kind of the pod that would replace this one, with new claims and ephemeral volumes."""
+        """`as_replacement` gives that of the pod that would replace it, with new claims and ephemeral volumes."""
         spec = pod.spec
         pod_requests = pod_requests_of(pod)
         volumes = volume_needs(pod, self._snapshot, as_replacement=as_replacement) if spec.volumes else NO_VOLUMES

@@ -19,6 +19,10 @@ class Refusal(NamedTuple):
     taint: Taint | None = None
     fatal: bool = False
     """The scheduler abandons the whole attempt, so the pod gets no other node either."""
+    cut_off: bool = False
+    """Working out the answer took too long."""
+    compile_error: str = ""
+    """Set, in words that name no device, if a selector does not compile."""
 
     def __str__(self) -> str:
         match self.cause:

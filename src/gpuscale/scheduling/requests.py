@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from gpuscale.model.cache import BoundedCache
 from gpuscale.model.codec import fingerprint
 from gpuscale.model.meta import find_condition
 from gpuscale.model.pods import Container, ContainerStatus, Pod, Resources
@@ -33,7 +34,7 @@ class PodRequests:
         self.ports = ports
 
 
-_known: dict[bytes, PodRequests] = {}
+_known = BoundedCache[bytes, PodRequests](_REMEMBERED)
 
 
 def pod_requests_of(pod: Pod) -> PodRequests:
@@ -46,9 +47,7 @@ def pod_requests_of(pod: Pod) -> PodRequests:
     )
     pod_requests = _known.get(key)
     if pod_requests is None:
-        if len(_known) > _REMEMBERED:
-            _known.clear()
-        pod_requests = _known[key] = PodRequests(_requests(pod, infeasible), _ports(pod))
+        pod_requests = _known.keep(key, PodRequests(_requests(pod, infeasible), _ports(pod)))
     return pod_requests
 
 

@@ -63,7 +63,7 @@ def _slots(pod_class: PodClass, groups: Iterable[GroupInfo]) -> list[_Slot] | No
     slots, unpriced = [], False
     for group in groups:
         if not group.template.problem and isinstance(fit := group.template_node.fit(pod_class, {}), Fit):
-            if (price := group.group.spec.price_per_hour) is None:
+            if (price := group.spec.price_per_hour) is None:
                 unpriced = True
             else:
                 slots.append(_Slot(price * max(fit.shares.values()), price, group.name, fit.shares))

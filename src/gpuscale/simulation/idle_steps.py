@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from gpuscale.model.pods import Pod
 from gpuscale.model.snapshot import Snapshot
-from gpuscale.planning.plan import Decision
+from gpuscale.planning.planner import Decision
 from gpuscale.planning.scale_down.blocking_pods import first_blocking_pod
 
 _PINNED = ("utilized", "not-safe-to-evict", "no-controller", "running-job", "local-storage", "system-pod")
@@ -30,7 +30,9 @@ class IdleSteps:
         if self._hopeless != pending.keys() or any(map(_minds_other_pods, pending.values())):
             return
         moving = any(removal.evictions for removal in plan.scale_down)
-        if not (moving or plan.scale_up or decision.nominations) and all(k.cause in _INDIFFERENT for k in plan.kept):
+        if not (moving or plan.scale_up or decision.scale_up.nominations) and all(
+            k.cause in _INDIFFERENT for k in plan.kept
+        ):
             self._pinned = {kept.node for kept in plan.kept if kept.cause in _PINNED}
 
     def outlasts(self, nodes: Iterable[str]) -> bool:

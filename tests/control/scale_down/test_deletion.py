@@ -306,5 +306,7 @@ def test_the_gate_does_not_rely_on_its_callers(world, lost, rival, machine, refu
     world.run(5)
     autoscaler = replica.term.autoscaler
     with pytest.raises(refusal):
-        autoscaler.gate.delete_unregistered(f"fake://{machine}", autoscaler.groups["a"], world.last_step.state, 0)
+        autoscaler.scale_down.gate.delete_unregistered(
+            f"fake://{machine}", autoscaler.groups["a"], world.last_step.state, 0
+        )
     assert lost.target == 1

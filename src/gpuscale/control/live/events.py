@@ -86,7 +86,7 @@ class Events:
             usual = kept.cause in ("node-starting", "being-removed", "utilized", "needed")
             before = self._said.get(key, "utilized")
             if kept.cause != before and not (usual and before in ("node-starting", "utilized", "needed")):
-                self._post(state.nodes[kept.node].info.node, "NotScaledDown", f"It stays: {kept.summary}.", now)
+                self._post(state.nodes[kept.node].object, "NotScaledDown", f"It stays: {kept.summary}.", now)
         self._said, self._explained = said, explained
 
     def _post(self, subject: Object, reason: str, message: str, now: float, *, warning: bool = False) -> None:

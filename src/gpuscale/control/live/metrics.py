@@ -75,7 +75,7 @@ class Metrics:
         counts.update({("planned_nodes", up.group, "up"): up.add for up in plan.scale_up})
         values: dict[tuple[str, ...], float] = dict(counts)
         for name, group in state.groups.items():
-            spec, phases = group.group.spec, Tally(node.phase for node in group.nodes)
+            spec, phases = group.spec, Tally(node.phase for node in group.nodes)
             gpus = [each for node in group.nodes for each in node.inventory.gpus]
             obstacle = unavailable(group, state.policy, now)
             values |= {

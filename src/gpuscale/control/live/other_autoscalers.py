@@ -25,7 +25,7 @@ class OtherAutoscalers:
 
     def of(self, group: GroupInfo) -> str:
         for node_state in group.nodes:
-            node = node_state.info.node
+            node = node_state.object
             for taint in node.spec.taints:
                 if taint.key in _TAINTS:
                     return f"{_TAINTS[taint.key]} has tainted its node {node.name}"

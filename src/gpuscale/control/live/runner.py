@@ -4,8 +4,9 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from typing import Protocol
 
 from gpuscale.control.actions import ActionRecord
 from gpuscale.control.fencing import FencedProvider
@@ -15,18 +16,18 @@ from gpuscale.control.live.leader_election import LeaderElection
 from gpuscale.control.live.metrics import Metrics
 from gpuscale.control.live.other_autoscalers import OtherAutoscalers
 from gpuscale.control.live.term import Term
-from gpuscale.control.threads import ThreadPool
+from gpuscale.control.live.thread_pool import ThreadPool
+from gpuscale.kube.client import Client
+from gpuscale.model.cache import BoundedCache
 from gpuscale.model.config import NodeGroup
 from gpuscale.model.errors import ClusterError, InputError
 from gpuscale.model.kinds import CONFIGURATION, KIND_OF, KINDS
+from gpuscale.model.machines import GroupReport
 from gpuscale.model.nodes import Node
 from gpuscale.model.pods import Pod
 from gpuscale.model.snapshot import Snapshot
-from gpuscale.model.wording import listed
 from gpuscale.providers.interface import Provider, ProviderError
 from gpuscale.providers.registry import Connections, make_provider
-from gpuscale.providers.sandbox.kubelet import Kubelet
-from gpuscale.providers.sandbox.provider import is_sandbox_node, settings_of
 from gpuscale.sources.watching import ClusterWatch
 
 log = logging.getLogger(__name__)
@@ -36,14 +37,24 @@ _HUNG_AFTER = 600.0
 _REPEAT_AFTER = 600.0
 
 
+class Extension(Protocol):
+    """Work that the leader does beside the loop."""
+
+    def refusal(self, group: NodeGroup) -> str:
+        """Why the group may not be resized, if so."""
+
+    def work(self, groups: Iterable[tuple[NodeGroup, GroupReport]], now: float) -> float:
+        """Returns when there is more."""
+
+
 @dataclass
 class Settings:
     connections: Connections
     lay_over: Callable[[Snapshot], None]
     """Puts the objects of -f into a snapshot."""
+    make_extension: Callable[[Client, Snapshot], Extension]
     dry_run: bool = False
     lease_seconds: float = 15.0
-    sandbox_beside_nodes: bool = False
     clock_offset: float = 0.0
 
 
@@ -59,13 +70,13 @@ class Runner:
         self._watch = ClusterWatch(connections.cluster, [kind for kind in KINDS if kind.planning], self._wake.set)
         self._snapshot = self._watch.snapshot
         self._events = Events(self._client, self._snapshot)
-        self._kubelet = Kubelet(self._client, self._snapshot)
+        self._extension = settings.make_extension(self._client, self._snapshot)
         self._other_autoscalers = OtherAutoscalers(self._client)
         self._threads = ThreadPool()
         self._clock = SteadyClock(lambda: time.time() + settings.clock_offset, time.monotonic)
         self._term: Term | None = None
         self._beat = time.monotonic()
-        self._logged: dict[str, float] = {}
+        self._logged = BoundedCache[str, float](20_000)
         self.metrics = Metrics()
 
     def alive(self) -> bool:
@@ -106,7 +117,9 @@ class Runner:
                 )
         self._watch.pin(self._settings.lay_over)
         from_files = [snapshot.all(NodeGroup)[name] for struct, name in snapshot.origins if struct is NodeGroup]
-        if refusal := next(filter(None, map(self._sandbox_refusal, from_files)), ""):
+        if refusal := next(
+            filter(None, map(self._extension.refusal, () if self._settings.dry_run else from_files)), ""
+        ):
             raise InputError(refusal)
         if not any(snapshot.all(struct) for struct in CONFIGURATION):
             log.warning("no NodeGroup yet; apply some, or give them with -f")
@@ -176,12 +189,8 @@ class Runner:
         self.metrics.last_loop.set_to_current_time()
         if not self._settings.dry_run:
             self._events.explain(autoscaler, step.state, plan, now)
-            reports = [
-                (m.group, m.memory.report)
-                for m in autoscaler.groups.values()
-                if m.memory.report and not m.memory.provider_error
-            ]
-            due = self._kubelet.work(reports, self._clock.now())
+            reports = [(m.group, m.report) for m in autoscaler.groups.values() if m.report and not m.provider_error]
+            due = self._extension.work(reports, self._clock.now())
         self._term.save(step, now)
         return min(step.due, due)
 
@@ -190,21 +199,10 @@ class Runner:
             raise ProviderError("spec.provider is not set")
 
         def check() -> None:
-            if refusal := self._sandbox_refusal(group):
+            if refusal := self._extension.refusal(group):
                 raise ProviderError(refusal)
 
         return FencedProvider(make_provider(group, connections), check)
-
-    def _sandbox_refusal(self, group: NodeGroup) -> str:
-        if not settings_of(group) or self._settings.sandbox_beside_nodes or self._settings.dry_run:
-            return ""
-        others = sorted(node.name for node in self._snapshot.all(Node).values() if not is_sandbox_node(node))
-        if not others:
-            return ""
-        return (
-            f"NodeGroup/{group.name}: spec.provider.sandbox: its nodes would swallow real pods, and the cluster "
-            f"has other nodes ({listed(others, 2)}); give --allow-sandbox-with-other-nodes if that is meant"
-        )
 
     def _record(self, entry: ActionRecord) -> None:
         fields = {
@@ -229,8 +227,6 @@ class Runner:
         if once:
             if now - self._logged.get(detail, -math.inf) < _REPEAT_AFTER:
                 return False
-            if len(self._logged) > 20_000:
-                self._logged.clear()
-            self._logged[detail] = now
+            self._logged.keep(detail, now)
         log.log(level, what, extra={"detail": detail, **(fields or {})})
         return True

@@ -46,19 +46,19 @@ class StatusWriter:
                 continue
             key = name, managed.group.metadata.uid
             last = self._written.get(key, managed.group.status)
-            status, group = managed.memory.status, state.groups.get(name)
+            status, group = managed.status, state.groups.get(name)
             conditions = [_condition("Valid", faults.get(name, ""), "Invalid")]
             if group:
                 conditions += _conditions(group, managed, state, now)
                 phases = [node_state.phase for node_state in group.nodes]
                 status = replace(
                     status,
-                    target_size=group.size if managed.memory.report else last.target_size,
+                    target_size=group.size if managed.report else last.target_size,
                     ready_nodes=phases.count(Phase.READY),
                     starting_nodes=phases.count(Phase.STARTING) + group.unregistered,
                     unneeded_since={
                         node: moment(since)
-                        for node, since in sorted(autoscaler.scale_down.unneeded_since.items())
+                        for node, since in sorted(autoscaler.scale_down.timers.since.items())
                         if state.nodes[node].group == name
                     },
                     retries=_newest(status.retries),
@@ -125,14 +125,8 @@ def _condition(name: str, problem: str, reason: str, otherwise: str = "") -> Con
 
 
 def _conditions(group: GroupInfo, managed: ManagedGroup, state: ClusterState, now: float) -> list[Condition]:
-    template, obstacle = group.template, unavailable(group, state.policy, now)
-    backoff = group.status.backoff
-    # Not the obstacle's own words while backed off: its countdown would rewrite the status on every loop.
+    template, obstacle = group.template, unavailable(group, state.policy, now, steady=True)
     problem = obstacle.summary if obstacle else ""
-    if backoff and problem.startswith("it is backed off"):
-        problem = f"{backoff.reason}: {backoff.message}"
-    if problem.startswith("it is slowed"):
-        problem = next(retry.message for retry in group.status.retries if retry.reason == "unused")
     correction = group.status.template_correction if group.template is not group.uncorrected else None
     return [
         _condition(

@@ -4,12 +4,13 @@ It takes nobody's word, the planner's included. A watch can lag or lose objects,
 server just before the call.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from gpuscale.clusterstate.state import ClusterState
 from gpuscale.control.actions import Actions, Fresh
 from gpuscale.control.groups import ManagedGroup
+from gpuscale.control.node_groups import NodeGroups
 from gpuscale.model.errors import ClusterError
 from gpuscale.model.meta import epoch, rfc3339
 from gpuscale.model.nodes import DELETING, DRAIN_TAINT, Node
@@ -39,27 +40,17 @@ class Inspection(NamedTuple):
 class DeletionGate:
     """Its methods raise KeepError where the machine must stay, and ClusterError where that cannot be told now."""
 
-    def __init__(self, snapshot: Snapshot, actions: Actions, dry_run_reason: Callable[[str], str]) -> None:
+    def __init__(self, snapshot: Snapshot, groups: NodeGroups, actions: Actions) -> None:
         self._snapshot = snapshot
         self._actions = actions
-        self._dry_run_reason = dry_run_reason
+        self._groups = groups
         self._ending_since: dict[str, dict[str, float]] = {}
         self.attempts: dict[str, float] = {}
         """For each node whose machine's deletion was asked for, when that call can last have been under way."""
 
-    def obstacle_to_resizing(self, managed: ManagedGroup, state: ClusterState) -> str:
-        name = managed.group.name
-        if stale := self._snapshot.staleness():
-            return f"the view of the cluster is stale ({stale})"
-        if state.policy.paused or managed.group.spec.paused:
-            return "scaling is paused"
-        if name not in state.groups:
-            return f"group {name} cannot be used"
-        return state.policy_problem or self._dry_run_reason(name) or managed.memory.provider_error
-
     def obstacle(self, managed: ManagedGroup, state: ClusterState) -> str:
         """Why none of the group's machines may be deleted now, and no pod evicted for that."""
-        return self.obstacle_to_resizing(managed, state) or unreadable_kind(self._snapshot)
+        return self._groups.obstacle_to_shrinking(managed, state) or unreadable_kind(self._snapshot)
 
     def inspect(self, known: Node, now: float) -> Inspection:
         """The node first: once its taint is confirmed, its pods are all that the scheduler will have put there."""

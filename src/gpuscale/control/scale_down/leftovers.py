@@ -35,9 +35,9 @@ class Leftovers:
     ) -> float:
         """Returns when to look again."""
         nodes = {
-            name: node_state.info.node
+            name: node_state.object
             for name, node_state in state.nodes.items()
-            if node_state.draining or name in self._attempts or DELETING in node_state.info.node.metadata.annotations
+            if node_state.draining or name in self._attempts or DELETING in node_state.object.metadata.annotations
         }
         self._given_up = {name: node for name, node in self._given_up.items() if name not in draining}
         self.tainted, self.error, due = set(), None, math.inf
@@ -49,7 +49,7 @@ class Leftovers:
                 continue
             if owner is None:
                 managed = groups.get(state.nodes[name].group) if name in state.nodes else None
-                self.tainted |= {name} if name in self._given_up or (managed and not managed.memory.report) else set()
+                self.tainted |= {name} if name in self._given_up or (managed and not managed.report) else set()
             elif not self._stays(name, owner) or not self._untaint(node, now, settled=name in self._attempts):
                 self.tainted.add(name)
                 due = min(due, max(self._attempts.get(name, -math.inf) + _DOUBT, now + _RETRY))
@@ -60,7 +60,7 @@ class Leftovers:
             self._untaint(node, now)
 
     def _stays(self, name: str, owner: ManagedGroup) -> bool:
-        return not owner.memory.provider_error and owner.report_asked_at >= self._attempts.get(name, -math.inf) + _DOUBT
+        return not owner.provider_error and owner.report_asked_at >= self._attempts.get(name, -math.inf) + _DOUBT
 
     def _untaint(self, node: Node, now: float, *, settled: bool = False) -> bool:
         """`settled` says that any deletion that was asked for is known to have come to nothing."""

@@ -1,7 +1,7 @@
 """Asks providers for the nodes that a plan adds."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -9,7 +9,7 @@ from gpuscale.clusterstate.state import ClusterState
 from gpuscale.control.actions import ActionRecord, Record
 from gpuscale.control.backoff import back_off
 from gpuscale.control.groups import ManagedGroup, refresh
-from gpuscale.control.threads import Threads
+from gpuscale.control.node_groups import NodeGroups
 from gpuscale.model.config import AutoscalingPolicy, NodeGroup, NodeGroupStatus
 from gpuscale.model.dra import ResourceSlice
 from gpuscale.model.errors import ClusterError
@@ -18,7 +18,8 @@ from gpuscale.model.nodes import Node
 from gpuscale.model.pods import Pod
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.model.wording import counted, listed
-from gpuscale.planning.plan import Decision, ScaleUp
+from gpuscale.planning.plan import ScaleUp
+from gpuscale.planning.planner import Decision
 from gpuscale.providers.interface import ProviderError
 
 SaveStatus = Callable[[NodeGroup, NodeGroupStatus], None]
@@ -27,20 +28,22 @@ _NEEDED_TO_BUY = (Node, Pod, ResourceSlice, NodeGroup, AutoscalingPolicy)
 
 
 class ScaleUpActuator:
-    def __init__(self, snapshot: Snapshot, threads: Threads, save_status: SaveStatus, record: Record) -> None:
+    def __init__(self, snapshot: Snapshot, groups: NodeGroups, save_status: SaveStatus, record: Record) -> None:
         self._snapshot = snapshot
-        self._threads = threads
+        self._groups = groups
         self._save_status = save_status
         self._record = record
         self.not_before = -math.inf
         self.bought_for: list[str] = []
         """The pods of the last call."""
 
-    def carry_out(
-        self, decision: Decision, state: ClusterState, groups: Mapping[str, ManagedGroup], now: float
-    ) -> bool:
+    def carry_out(self, decision: Decision, state: ClusterState) -> bool:
         """Returns whether something came to light that calls for planning again."""
-        self.bought_for = []
+        groups, now, self.bought_for = self._groups, state.now, []
+        if groups.dry_run:
+            for up in decision.plan.scale_up:
+                self.report_only(up, now)
+            return False
         wanted = decision.plan.scale_up if now >= self.not_before else []
         if wanted and (stale := self._snapshot.staleness(*_NEEDED_TO_BUY)):
             self._record(
@@ -48,9 +51,9 @@ class ScaleUpActuator:
             )
             return False
         # Growth is to an absolute size, so it must start from the size that the group has at this moment.
-        before = {up.group: groups[up.group].memory.report for up in wanted}
-        refresh([groups[name] for name in before], now - 0.001, now, self._threads)
-        if any(groups[name].memory.provider_error or groups[name].memory.report != was for name, was in before.items()):
+        before = {up.group: groups[up.group].report for up in wanted}
+        refresh([groups[name] for name in before], now - 0.001, now, groups.threads)
+        if any(groups[name].provider_error or groups[name].report != was for name, was in before.items()):
             return True
         if any(groups[name].awaited for name in before):
             return False
@@ -67,9 +70,7 @@ class ScaleUpActuator:
         target = size + up.add
         # Ahead of the call: a successor that cannot reach the provider must still count these machines.
         try:
-            self._save_status(
-                managed.group, replace(managed.memory.status, target_size=target, last_scale_up=moment(now))
-            )
+            self._save_status(managed.group, replace(managed.status, target_size=target, last_scale_up=moment(now)))
         except ClusterError as error:
             raise ClusterError(
                 f"group {up.group} was not grown, since its status could not be saved: {error}"
@@ -80,11 +81,16 @@ class ScaleUpActuator:
             back_off(managed, error.kind, str(error), pods, state.policy, self._record, now)
             return False
         managed.set_status(last_scale_up=moment(now))
-        managed.requests.add((p for p in decision.new_nodes if p.group == up.group), state.groups[up.group].digest, now)
+        managed.requests.add(
+            (p for p in decision.scale_up.new_nodes if p.group == up.group), state.groups[up.group].digest, now
+        )
         self.bought_for += pods
         message = f"adding {counted(up.add, 'node')} to {up.group} ({size} to {target}) {_purpose(up)}"
-        self._record(ActionRecord(now, "scale-up", up.group, message, up.add, pods=pods))
-        return not (managed.memory.report and managed.memory.report.failure)
+        self._record(ActionRecord(now, "scale-up", up.group, message, up.add, pods=pods, summary=_purpose(up)))
+        return not (managed.report and managed.report.failure)
+
+    def timers(self, decision: Decision, state: ClusterState) -> tuple[float, ...]:
+        return (self.not_before, state.now + state.policy.scan_interval.seconds) if decision.plan.scale_up else ()
 
     def report_only(self, up: ScaleUp, now: float) -> None:
         message = f"would add {counted(up.add, 'node')} to {up.group} {_purpose(up)}"

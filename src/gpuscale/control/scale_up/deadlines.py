@@ -1,23 +1,28 @@
 """What is done about requests that are not filled, machines that never register, and nodes that never come up."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from gpuscale.clusterstate.state import ClusterState, GroupInfo
 from gpuscale.control.actions import ActionRecord, Record
 from gpuscale.control.backoff import back_off, note_success
 from gpuscale.control.groups import ManagedGroup
+from gpuscale.control.node_groups import NodeGroups
 from gpuscale.control.requests import Stage, Transition
-from gpuscale.control.scale_down.deletion import DeletionGate, KeepError
 from gpuscale.model.duration import show_duration
 from gpuscale.model.errors import ClusterError
 from gpuscale.model.wording import counted, listed
+from gpuscale.planning.scale_down.command import Command
+from gpuscale.planning.scale_down.methods import unregistered
 
+DeleteMachines = Callable[[Command, ClusterState], int]
+"""Carries the command out, and returns how many machines went."""
 _RETRY = 10.0
 
 
 class Deadlines:
-    def __init__(self, gate: DeletionGate, record: Record) -> None:
-        self._gate = gate
+    def __init__(self, groups: NodeGroups, delete: DeleteMachines, record: Record) -> None:
+        self._groups = groups
+        self._delete = delete
         self._record = record
         self.next_try: dict[str, float] = {}
         """For each group whose failed requests are still there. Looking for a machine's node lists every node."""
@@ -58,23 +63,14 @@ class Deadlines:
         back_off(managed, reason, message, pods, state.policy, self._record, now)
 
     def _cancel_unfilled(self, managed: ManagedGroup, deadline: str, state: ClusterState, now: float) -> None:
-        unfilled, report = managed.requests.at(Stage.UNFILLED), managed.memory.report
-        if unfilled and report and not self._gate.obstacle_to_resizing(managed, state):
+        unfilled, report = managed.requests.at(Stage.UNFILLED), managed.report
+        if unfilled and report and not self._groups.obstacle_to_shrinking(managed, state):
             unexplained = "timeout", f"{counted(len(unfilled), 'machine')} did not come within {deadline}"
             reason, message = (report.failure.kind, report.failure.message) if report.failure else unexplained
             self._back_off(managed, reason, message, state, now)
             managed.take_back(now)
 
     def _delete_unregistered(self, managed: ManagedGroup, deadline: str, state: ClusterState, now: float) -> None:
-        name = managed.group.name
-        for machine in sorted(request.provider_id for request in managed.requests.at(Stage.UNREGISTERED)):
-            if self._gate.obstacle(managed, state):
-                return
-            try:
-                self._gate.delete_unregistered(machine, managed, state, now)
-            except KeepError as reason:
-                self._record(ActionRecord(now, "notice", name, f"machine {machine} is kept: {reason}"))
-                continue
-            message = f"deleted machine {machine}, which never registered"
-            self._record(ActionRecord(now, "scale-down", name, message, 1, reason="unregistered"))
+        late = (request.provider_id for request in managed.requests.at(Stage.UNREGISTERED))
+        if self._delete(unregistered.command(managed.group.name, late), state):
             self._back_off(managed, "failed-boot", f"its machines did not register within {deadline}", state, now)

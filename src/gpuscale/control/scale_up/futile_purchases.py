@@ -14,7 +14,7 @@ from gpuscale.model.duration import show_duration
 from gpuscale.model.meta import epoch
 from gpuscale.model.pods import Pod
 from gpuscale.model.wording import listed
-from gpuscale.planning.plan import Decision
+from gpuscale.planning.planner import Decision
 from gpuscale.scheduling.cluster import Cluster
 from gpuscale.scheduling.refusal import Refusal
 
@@ -30,7 +30,15 @@ def purchase_wait(failures: int, policy: PolicySpec) -> float:
 def futile_purchase(group: str, retry: Retry, pods: Iterable[str], now: float) -> ActionRecord:
     wait = show_duration(epoch(retry.until) - now)
     text = f"for {wait}, group {group} is not grown for {listed(retry.names, 2)}: {retry.message}"
-    return ActionRecord(now, "scale-up-failed", group, text, pods=tuple(pods), reason=retry.reason)
+    return ActionRecord(
+        now,
+        "scale-up-failed",
+        group,
+        text,
+        pods=tuple(pods),
+        reason=retry.reason,
+        summary=f"{listed(retry.names, 1)} waits for {wait}",
+    )
 
 
 class FutilePurchases:
@@ -56,10 +64,10 @@ class FutilePurchases:
         self, managed: ManagedGroup, group: GroupInfo, decision: Decision, state: ClusterState, now: float
     ) -> bool:
         """Returns whether the plan must be made again."""
-        before = managed.memory.status
+        before = managed.status
         broken = self._give_back_broken_sets(managed, group, decision, state, now)
         self._refuse_repeat(managed, decision, state, now)
-        return broken or managed.memory.status != before
+        return broken or managed.status != before
 
     def _give_back_broken_sets(
         self, managed: ManagedGroup, group: GroupInfo, decision: Decision, state: ClusterState, now: float
@@ -69,12 +77,12 @@ class FutilePurchases:
         for request in requests.at(Stage.SURPLUS):
             if request.node not in going and not group.memory.provider_error:
                 requests.signal(request, Event.NODE_KEPT, now)
-        counted_on = {nomination.node for nomination in decision.nominations}
+        counted_on = {nomination.node for nomination in decision.scale_up.nominations}
 
         def is_stranded(request: NodeRequest) -> bool:
-            if group.group.spec.unit and group.status.backoff and request.node not in counted_on:
+            if group.spec.unit and group.status.backoff and request.node not in counted_on:
                 return state.nodes[request.node].phase is Phase.STARTING
-            return not request.purpose.pods and bool(request.purpose.gangs & decision.broken_gangs)
+            return not request.purpose.pods and bool(request.purpose.gangs & decision.scale_up.broken_gangs)
 
         stranded = [r for r in requests.at(Stage.REGISTERED, Stage.READY) if not r.judged and is_stranded(r)]
         for request in stranded:
@@ -96,7 +104,12 @@ class FutilePurchases:
             return
         for request in managed.requests.at(Stage.REGISTERED, Stage.READY):
             node_state = state.nodes[request.node]
-            if request.judged or request.node in decision.occupied or node_state.workload or node_state.draining:
+            if (
+                request.judged
+                or request.node in decision.scale_up.occupied
+                or node_state.workload
+                or node_state.draining
+            ):
                 continue
             request.judged = True
             if again := sorted(wanted.intersection(request.purpose.last_pods)):
@@ -145,10 +158,19 @@ class FutilePurchases:
         retry = postpone(managed, "unused", [group], message, wait, now)
         if retry and retry.failures >= UNUSED_IN_A_ROW:
             text = f"group {group} is slowed, and not grown for {show_duration(wait(retry.failures))}: {message}"
-            self._record(ActionRecord(now, "scale-up-failed", group, text, reason="unused"))
+            self._record(
+                ActionRecord(
+                    now,
+                    "scale-up-failed",
+                    group,
+                    text,
+                    reason="unused",
+                    summary=f"slowed for {show_duration(wait(retry.failures))}",
+                )
+            )
 
 
 def _is_held_back(request: NodeRequest, managed: ManagedGroup) -> bool:
     """Whether what it was bought for has a growing wait of its own, so that other pods need not suffer for it."""
     names = {*request.purpose.last_pods, *request.purpose.last_gangs}
-    return any(retry.failures > 1 and not names.isdisjoint(retry.names) for retry in managed.memory.status.retries)
+    return any(retry.failures > 1 and not names.isdisjoint(retry.names) for retry in managed.status.retries)

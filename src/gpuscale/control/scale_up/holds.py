@@ -66,7 +66,7 @@ class Holds:
             # So a node's pods are nominated at the last moment, not ahead with the others.
             if nomination and name not in self._inherited:
                 self._nominate(nomination, only_if_cleared=False)
-            self._actions.set_taint(node.info.node, HOLD_TAINT, False)
+            self._actions.set_taint(node.object, HOLD_TAINT, False)
             self._released[name] = now
         return due
 
@@ -90,7 +90,7 @@ def _usable(name: str, state: ClusterState) -> bool:
     """Whether only the hold keeps pods off the node."""
     node = state.nodes.get(name)
     group = state.groups.get(node.group) if node else None
-    return node is not None and group is not None and node.has_started(group.template, group.group.spec.startup_taints)
+    return node is not None and group is not None and node.has_started(group.template, group.spec.startup_taints)
 
 
 def _starves_daemons(node: NodeState, group: GroupInfo) -> bool:
@@ -98,7 +98,7 @@ def _starves_daemons(node: NodeState, group: GroupInfo) -> bool:
     unready = (
         not node.ready
         or node.awaits(group.template)
-        or any(t.key in group.group.spec.startup_taints for t in node.info.taints)
+        or any(t.key in group.spec.startup_taints for t in node.info.taints)
     )
     holds = [taint for taint in node.info.taints if taint.key == HOLD_TAINT]
     return unready and any(first_untolerated(holds, pod.spec.tolerations) for pod in group.template_node.daemons)

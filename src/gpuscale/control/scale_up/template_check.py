@@ -25,8 +25,8 @@ def check_template(
     record: Record,
     now: float,
 ) -> None:
-    before = correction = managed.memory.status.template_correction
-    startup = group.group.spec.startup_taints
+    before = correction = managed.status.template_correction
+    startup = group.spec.startup_taints
     # A label may come late, and a taint may go. What happens to the node later adds nothing.
     if correction and (node := state.nodes.get(correction.node)) and node.phase is Phase.READY:
         still = find_correction(group.uncorrected, node.info, startup, started=True, only=correction.pieces)

@@ -68,7 +68,8 @@ class UnscheduledPods:
         for (group, reason, scheduler), keys in late.items():
             group_info = state.groups[group]
             outcome = "did not bind it" if reason == "not-scheduled" else "never looked at it"
-            message = f"node {waiting[keys[0]]} had room for {show_duration(_patience(group_info))}, and {scheduler} {outcome}"
+            patience = show_duration(_patience(group_info))
+            message = f"node {waiting[keys[0]]} had room for {patience}, and {scheduler} {outcome}"
             elsewhere = max(failures_of(each, reason, set(keys)) for each in groups.values())
             wait = partial(_wait, group_info, state.policy)
             if retry := postpone(groups[group], reason, keys, message, wait, now, elsewhere):
@@ -91,5 +92,5 @@ def _patience(group: GroupInfo) -> float:
 
 def _wait(group: GroupInfo, policy: PolicySpec, failures: int) -> float:
     """With the time that the node needs to go. The pods would otherwise claim it again first."""
-    unneeded = group.group.spec.scale_down.unneeded_time or policy.scale_down.unneeded_time
+    unneeded = group.spec.scale_down.unneeded_time or policy.scale_down.unneeded_time
     return unneeded.seconds + purchase_wait(failures, policy)

@@ -149,7 +149,7 @@ def _link_breaks(link: str, node: NodeState, context: Context) -> Iterator[Break
 
 
 def _pod_break(link: str, pod: Pod, node: NodeState, context: Context) -> Break:
-    status, info = pod.status, node.info.node.status.node_info
+    status, info = pod.status, node.object.status.node_info
     unfinished = (
         s for s in status.init_container_statuses if not (s.state.terminated and not s.state.terminated.exit_code)
     )

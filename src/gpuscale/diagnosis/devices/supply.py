@@ -68,7 +68,7 @@ def empty_group(pod_class: PodClass, found: list[NodeVerdict], context: Context)
         group
         for group in context.state.groups.values()
         if not group.nodes
-        and group.group.spec.max_size
+        and group.spec.max_size
         and not group.template.problem
         and isinstance(group.template_node.fit(pod_class, {}), Fit)
     ]
@@ -98,7 +98,7 @@ def other_name(pod_class: PodClass, found: list[NodeVerdict], context: Context) 
             for name, amount in node.info.allocatable.items():
                 if amount and resource_vendor(name):
                     offered[name] = offered.get(name, 0) + amount
-        evidence = [f"They are shared as {sharing}." for sharing in sorted({gpus.sharing for gpus in sets} - {""})]
+        evidence = [f"They are shared as {sharing}." for sharing in sorted({str(gpus.sharing) for gpus in sets} - {""})]
         if pod_class.sample.spec.scheduler_name != "default-scheduler":
             evidence.append(
                 f"If {pod_class.sample.spec.scheduler_name} hands out {asked} itself, only its log can tell more."

@@ -72,10 +72,11 @@ def _respelling(selector: str, devices: _Found) -> str:
 
 
 def selector_error(refusal: Refusal, node: str, needs: Iterable[ResolvedRequest], context: Context) -> Finding:
-    if "does not compile" in refusal.subject:
-        summary = re.sub(r" fails on device \S+: it does not compile", " does not compile", refusal.subject)
+    if refusal.compile_error:
         return Finding(
-            "selector-error", summary, fix="Correct the expression. `gpuscale lint` checks it before it is applied."
+            "selector-error",
+            refusal.compile_error,
+            fix="Correct the expression. `gpuscale lint` checks it before it is applied.",
         )
     evidence = ["One failure ends the scheduler's whole attempt, even if the pod would fit on another node."]
     fix = ""

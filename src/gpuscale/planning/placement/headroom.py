@@ -5,21 +5,25 @@ from gpuscale.model.meta import ObjectMeta
 from gpuscale.model.pods import Pod
 from gpuscale.model.snapshot import Snapshot
 
-_MARK = "gpuscale.dev/headroom"
+
+class HeadroomPod(Pod, frozen=True):
+    """It exists only in the scheduler model."""
+
+    entry: str = ""
 
 
 def headroom_pods(snapshot: Snapshot) -> list[Pod]:
-    """They exist only in the scheduler model. The colon keeps their names apart from those of real pods."""
-    pods = []
+    pods: list[Pod] = []
     for entry in snapshot.policy.headroom:
-        labels = {_MARK: entry.name}
+        labels = {"gpuscale.dev/headroom": entry.name}
         spec = admit(Pod(ObjectMeta(entry.name, entry.namespace), entry.pod_spec), snapshot).spec
-        pods += [
-            Pod(ObjectMeta(f"{entry.name}:{i}", entry.namespace, labels=labels), spec) for i in range(entry.replicas)
-        ]
+        names = (f"{entry.name}:{i}" for i in range(entry.replicas))  # which no real pod can have
+        pods += (
+            HeadroomPod(ObjectMeta(name, entry.namespace, labels=labels), spec, entry=entry.name) for name in names
+        )
     return pods
 
 
 def headroom_name(pod: Pod) -> str:
     """The entry that this pod stands in for, or '' for a real pod."""
-    return pod.metadata.labels.get(_MARK, "") if ":" in pod.metadata.name else ""
+    return pod.entry if isinstance(pod, HeadroomPod) else ""

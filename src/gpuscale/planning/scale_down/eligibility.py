@@ -1,19 +1,72 @@
 """What keeps a node whatever happens to the others."""
 
+from collections.abc import Iterable, Sequence
+
 from gpuscale.clusterstate.memory import ControllerMemory
 from gpuscale.clusterstate.nodes import NodeState, Phase
 from gpuscale.clusterstate.state import ClusterState, GroupInfo
-from gpuscale.hardware.inventory import PoolUse
+from gpuscale.hardware.inventory import WEIGHTED_MEAN, PoolUse
 from gpuscale.model.dra import ResourceClaim
 from gpuscale.model.duration import show_duration
 from gpuscale.model.kinds import CONFIGURATION, KIND_OF
 from gpuscale.model.nodes import Node
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.model.wording import counted, listed
+from gpuscale.planning.plan import Kept
 from gpuscale.planning.scale_down.blocking_pods import DO_NOT_DISRUPT, SCALE_DOWN_DISABLED, Blocker, first_blocking_pod
+from gpuscale.planning.scale_down.futile_drains import FutileDrains
 from gpuscale.planning.scale_down.unreadable import unreadable_blocker
 from gpuscale.scheduling.cluster import Cluster
 from gpuscale.scheduling.dra.layout import indexes
+
+Unit = Sequence[NodeState]
+"""Nodes that go together: one, or all of a multi-host unit."""
+
+
+def find_candidates(cluster: Cluster, state: ClusterState, memory: ControllerMemory) -> tuple[list[Unit], list[Kept]]:
+    """Judges each node on its own. Call it before any trial placement."""
+    everywhere, futile = cluster_blocker(cluster, state), FutileDrains(cluster.snapshot, state)
+    candidates: list[Unit] = []
+    leaving = (node for node in state.nodes.values() if node.phase is Phase.LEAVING)
+    kept = [Kept(node.name, node.group, "being-removed", "its machine is being deleted") for node in leaving]
+    for group in state.groups.values():
+        for unit in _units(group):
+            blockers = [
+                disabled(node, group, state, memory)
+                or everywhere
+                or own_blocker(node, group, cluster, state)
+                or futile.blocker(node)
+                for node in unit
+            ]
+            if any(blockers):
+                anchor = next(node for node, blocker in zip(unit, blockers, strict=True) if blocker)
+                whole = (
+                    None
+                    if all(blockers)
+                    else Blocker("multi-host-device", f"its unit goes whole or not at all, and {anchor.name} stays")
+                )
+                kept += (
+                    Kept(node.name, node.group, *(its or whole or ())) for node, its in zip(unit, blockers, strict=True)
+                )
+            elif group.spec.unit and not unit_id(unit[0], group) and unit[0].phase is Phase.READY:
+                summary = f"it lacks the label {group.spec.unit.label}, so its unit is not known"
+                kept.append(Kept(unit[0].name, group.name, "multi-host-device", summary))
+            else:
+                candidates.append(unit)
+    return candidates, kept
+
+
+def unit_id(node: NodeState, group: GroupInfo) -> str:
+    return node.info.labels.get(group.spec.unit.label, "") if group.spec.unit else ""
+
+
+def _units(group: GroupInfo) -> Iterable[Unit]:
+    if group.spec.unit is None:
+        return ([node] for node in group.nodes)
+    units: dict[object, list[NodeState]] = {}
+    for node in group.nodes:
+        units.setdefault(unit_id(node, group) or node, []).append(node)
+    return units.values()
 
 
 def unreadable_kind(snapshot: Snapshot) -> str:
@@ -36,7 +89,7 @@ def cluster_blocker(cluster: Cluster, state: ClusterState) -> Blocker | None:
 
 
 def disabled(node: NodeState, group: GroupInfo, state: ClusterState, memory: ControllerMemory) -> Blocker | None:
-    spec = group.group.spec
+    spec = group.spec
     if state.policy.paused or spec.paused:
         return Blocker("scale-down-disabled", f"{'the policy' if state.policy.paused else 'its group'} is paused")
     if not (state.policy.scale_down.enabled if spec.scale_down.enabled is None else spec.scale_down.enabled):
@@ -45,7 +98,7 @@ def disabled(node: NodeState, group: GroupInfo, state: ClusterState, memory: Con
         return Blocker("scale-down-disabled", f"its group is only a dry run: {why}")
     if group.memory.provider_error:
         return Blocker("scale-down-disabled", group.memory.provider_error)
-    if key := annotated_to_stay(node.info.node):
+    if key := annotated_to_stay(node.object):
         return Blocker("scale-down-disabled", f"the node is annotated {key}")
     return None
 
@@ -55,17 +108,15 @@ def annotated_to_stay(node: Node) -> str:
     return next((key for key in (SCALE_DOWN_DISABLED, DO_NOT_DISRUPT) if notes.get(key) == "true"), "") if notes else ""
 
 
-def own_blocker(
-    node: NodeState, group: GroupInfo, cluster: Cluster, cluster_state: ClusterState, now: float
-) -> Blocker | None:
+def own_blocker(node: NodeState, group: GroupInfo, cluster: Cluster, state: ClusterState) -> Blocker | None:
     if blocker := unreadable_blocker(node, cluster.snapshot):
         return blocker
     if node.phase is Phase.STARTING:
-        age, deadline = show_duration(now - node.created), show_duration(group.provision_time)
-        state = (
+        age, deadline = show_duration(state.now - node.created), show_duration(group.provision_time)
+        progress = (
             "held until its pods are nominated" if node.held and not node.awaits(group.template) else "not usable yet"
         )
-        return Blocker("node-starting", f"it is {age} old and {state}; it has {deadline} to come up")
+        return Blocker("node-starting", f"it is {age} old and {progress}; it has {deadline} to come up")
     if node.phase is Phase.DEVICES_MISSING:
         lacking = listed(sorted(group.template.required - node.inventory.offered)) or "its GPUs"
         return Blocker("devices-missing", f"it has withdrawn {lacking}, as in a driver upgrade")
@@ -84,8 +135,8 @@ def own_blocker(
                     "multi-host-device",
                     f"device {pool}/{name} spans it and is held by {listed(claims) or 'a pending pod'}",
                 )
-    own_threshold = group.group.spec.scale_down.utilization_threshold
-    threshold = cluster_state.policy.scale_down.utilization_threshold if own_threshold is None else own_threshold
+    own_threshold = group.spec.scale_down.utilization_threshold
+    threshold = state.policy.scale_down.utilization_threshold if own_threshold is None else own_threshold
     busy = node.phase is Phase.READY and node.inventory.utilization > threshold + 1e-9
     if busy and not _serves_only_itself(node, cluster):
         return Blocker("utilized", f"{describe_utilization(node, cluster)}, over the threshold of {threshold:.0%}")
@@ -117,7 +168,9 @@ def describe_utilization(node: NodeState, cluster: Cluster) -> str:
     inventory = node.inventory
     use = next((use for use in inventory.pools if use.name == inventory.basis), None)
     if use is None:
-        return f"its {inventory.basis} is {inventory.utilization:.0%}" + (" requested" * (" " not in inventory.basis))
+        return f"its {inventory.basis} is {inventory.utilization:.0%}" + (
+            " requested" * (inventory.basis != WEIGHTED_MEAN)
+        )
     held = f"{round(use.used, 2):g} of {counted(use.total, 'device')}"
     if use.pool is None:
         return f"{held} from its device plugin are requested ({use.share:.0%})"

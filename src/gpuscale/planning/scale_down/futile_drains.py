@@ -32,7 +32,7 @@ class FutileDrains:
         for pod in node.pods if node.has_ending_pods and not node.draining else ():
             if (left := epoch(pod.metadata.deletion_timestamp) - self._now) > self._timeout:
                 return Blocker("pod-terminating", f"pod {pod.key} is shutting down, and has {show_duration(left)} left")
-        if why := self._nodes.get(node.info.name, ""):
+        if why := self._nodes.get(node.name, ""):
             return Blocker(DRAIN_BACKED_OFF, why)
         for pod in node.workload if self._workloads and node.phase is Phase.READY else ():
             if why := self._workloads.get(workload_of(pod), ""):
@@ -48,6 +48,6 @@ class FutileDrains:
             return f"pod {pod.key} tolerates the taint {DRAIN_TAINT}, so its replacement would land here again"
         struct = StatefulSet if owner.kind == "StatefulSet" else ReplicaSet
         workload = self._snapshot.all(struct) and self._snapshot.get(struct, f"{pod.namespace}/{owner.name}")
-        if workload and owner.kind == struct.__name__ and workload.spec.template.spec.node_name == node.info.name:
+        if workload and owner.kind == struct.__name__ and workload.spec.template.spec.node_name == node.name:
             return f"{owner.kind} {workload.key} pins pod {pod.name} to it by nodeName"
         return self._pinned.get(workload_of(pod), "") if self._pinned else ""

@@ -1,17 +1,27 @@
 """When a node that can go is due to."""
 
+from gpuscale.clusterstate.memory import ControllerMemory
+from gpuscale.clusterstate.nodes import NodeState
 from gpuscale.clusterstate.state import GroupInfo
 from gpuscale.model.config import PolicySpec
 from gpuscale.model.meta import epoch
-from gpuscale.planning.plan import Removal
+from gpuscale.model.nodes import DEVICES_SEEN
+from gpuscale.planning.scale_down.command import Timing
 
-BROKEN = ("unready", "failed-boot")
 
-
-def removal_time(removal: Removal, unneeded_since: float, group: GroupInfo, policy: PolicySpec) -> float:
+def when_unneeded(node: NodeState, group: GroupInfo, policy: PolicySpec, memory: ControllerMemory) -> Timing:
     """`delayAfterAdd` is kept for each group, so that one busy group does not hold idle nodes in all the others."""
-    own, general = group.group.spec.scale_down, policy.scale_down
-    if removal.reason in BROKEN:
-        return unneeded_since + (own.unready_time or general.unready_time).seconds
-    waited = unneeded_since + (own.unneeded_time or general.unneeded_time).seconds
-    return max(waited, epoch(group.status.last_scale_up) + general.delay_after_add.seconds)
+    if node.name in memory.surplus:
+        return Timing()
+    wait = group.spec.scale_down.unneeded_time or policy.scale_down.unneeded_time
+    return Timing(wait.seconds, epoch(group.status.last_scale_up) + policy.scale_down.delay_after_add.seconds)
+
+
+def when_broken(node: NodeState, group: GroupInfo, policy: PolicySpec, memory: ControllerMemory) -> Timing:
+    """One that was seen to miss its deadline has had its time."""
+    urgent = node.name in memory.failed_boots or node.name in memory.surplus
+    wait = 0.0 if urgent else (group.spec.scale_down.unready_time or policy.scale_down.unready_time).seconds
+    if memory.started is None or DEVICES_SEEN in node.object.metadata.annotations:
+        return Timing(wait, broken=True)
+    # It may still be booting: the age of a node from before this process rests on two clocks agreeing.
+    return Timing(wait, max(node.created, memory.started) + group.provision_time, broken=True)

@@ -9,7 +9,7 @@ def grow_to_min_sizes(new_nodes: NewNodes) -> list[str]:
     notes = []
     with new_nodes.adding_for("min-size"):
         for option in new_nodes.options:
-            least = option.group.group.spec.min_size
+            least = option.group.spec.min_size
             while new_nodes.sizes[option] < least and new_nodes.room(option, blind=True):
                 new_nodes.add(option)
             if new_nodes.sizes[option] < least and (obstacle := new_nodes.obstacle(option)):

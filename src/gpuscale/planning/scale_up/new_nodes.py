@@ -1,13 +1,13 @@
 """The nodes that a plan is buying, kept within group sizes and cluster limits."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
 from gpuscale.clusterstate.availability import Obstacle
 from gpuscale.clusterstate.fit import Fit
-from gpuscale.clusterstate.template_nodes import NEW
+from gpuscale.clusterstate.template_nodes import unused_name
 from gpuscale.planning.limits import Limits, show_limit
 from gpuscale.planning.placement.batches import Batch
 from gpuscale.planning.scale_up.options import ExpansionOption
@@ -27,7 +27,9 @@ class PlannedNode(NamedTuple):
 class NewNodes:
     """Everything here is undone by a roll-back of the cluster."""
 
-    def __init__(self, cluster: Cluster, options: Sequence[ExpansionOption], limits: Limits, step: int | None) -> None:
+    def __init__(
+        self, cluster: Cluster, options: Sequence[ExpansionOption], limits: Limits, step: int | None, wants_bound: bool
+    ) -> None:
         self.cluster = cluster
         self.options = options
         self.limits = limits
@@ -36,7 +38,7 @@ class NewNodes:
         self.sizes = {option: option.group.size for option in options}
         self.added = 0
         self.trusts_guesses = False
-        self.wants_bound = True
+        self.wants_bound = wants_bound
         self.reason = "pods"
         self._similar: dict[ExpansionOption, list[ExpansionOption]] = {}
 
@@ -54,8 +56,9 @@ class NewNodes:
             self.reason, self.trusts_guesses = before
 
     @contextmanager
-    def closing(self, obstacles: Mapping[str, str]) -> Iterator[None]:
+    def excluding(self, groups: Iterable[tuple[str, str]]) -> Iterator[None]:
         """Buy nothing from these groups meanwhile, each for its reason."""
+        obstacles = dict(groups)
         shut = [option for option in self.options if option.name in obstacles and not option.unavailable]
         for option in shut:
             option.unavailable = Obstacle(option.name, "group-backed-off", obstacles[option.name])
@@ -69,7 +72,7 @@ class NewNodes:
         """How many more purchases the offer allows. `blind` does not insist on knowing what the nodes will be."""
         if option.unavailable or (option.template_node.template.problem and not blind):
             return 0
-        room = (option.group.group.spec.max_size - self.sizes[option]) // option.nodes
+        room = (option.group.spec.max_size - self.sizes[option]) // option.nodes
         for name, most in self.limits.most.items():
             if option.charge[name]:
                 room = min(room, (most - self.limits.used[name]) // option.charge[name])
@@ -94,7 +97,7 @@ class NewNodes:
                 f"maxNodesPerStep is {self.step}; this step adds {self.added}, and growing needs {option.nodes} more"
             )
             return Obstacle(option.name, "limit-reached", summary)
-        most = option.group.group.spec.max_size
+        most = option.group.spec.max_size
         if self.sizes[option] + option.nodes > most:
             return Obstacle(option.name, "group-at-max", f"it is at its maxSize of {most}")
         return option.unavailable
@@ -115,7 +118,9 @@ class NewNodes:
 
     def next_domain(self, option: ExpansionOption) -> str:
         """The unit label, or for a single node the host name, that the next purchase would get."""
-        return f"{option.name}#{len(self.planned)} {NEW}"
+        domain = unused_name(f"{option.name}#{len(self.planned)}")
+        option.new_domains.add(domain)
+        return domain
 
     def forget(self, ordered: Mapping[ExpansionOption, int]) -> None:
         """Count as if these earlier purchases had not been made."""

@@ -1,18 +1,18 @@
 """A group as something to buy from."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
-from gpuscale.clusterstate.availability import unavailable
+from gpuscale.clusterstate.availability import Obstacle, unavailable
 from gpuscale.clusterstate.fit import Fit
-from gpuscale.clusterstate.state import GroupInfo
-from gpuscale.clusterstate.template_nodes import NEW
+from gpuscale.clusterstate.memory import ControllerMemory
+from gpuscale.clusterstate.state import ClusterState, GroupInfo
 from gpuscale.hardware.prediction import UNKNOWABLE_LABELS
 from gpuscale.model.config import PolicySpec
 from gpuscale.model.meta import Requirement, equalities
 from gpuscale.model.nodes import ZONE
 from gpuscale.model.pods import Pod
-from gpuscale.planning.limits import Charge
+from gpuscale.planning.limits import Charge, Limits
 from gpuscale.scheduling.pod_classes import PodClass
 from gpuscale.scheduling.refusal import Refusal
 
@@ -27,10 +27,12 @@ class ExpansionOption:
         self.nodes = group.group.unit_size
         """How many nodes the smallest purchase has."""
         self.charge = charge
-        self.price = group.group.spec.price_per_hour
+        self.price = group.spec.price_per_hour
         self.unavailable = unavailable(group, policy, now)
         self.assumed_labels: dict[str, str] = {}
         """Labels that pods want and that only a real node can confirm."""
+        self.new_domains: set[str] = set()
+        """Unit labels and host names that only its planned nodes can have."""
         self._policy = policy
         self._fits: dict[PodClass, Fit | Refusal] = {}
 
@@ -68,7 +70,7 @@ class ExpansionOption:
             return Refusal("unknown", f"its new nodes cannot be predicted: {template.problem}")
         # A gang that is confined to the next new unit or host selects a label that only that purchase will have.
         selector = pod_class.sample.spec.node_selector or {}
-        confined = {k: v for k, v in selector.items() if v.endswith(NEW) and v.startswith(f"{self.name}#")}
+        confined = {k: v for k, v in selector.items() if v in self.new_domains}
         fit = self.template_node.fit(pod_class, confined)
         if isinstance(fit, Refusal) and fit.cause == "node-selector" and self.assumed_labels:
             hopeful = self.template_node.fit(pod_class, self.assumed_labels)
@@ -97,6 +99,21 @@ class ExpansionOption:
             and mine.allocatable.get("cpu") == theirs.allocatable.get("cpu")
             and max(memory) - min(memory) <= _MEMORY_TOLERANCE * max(memory)
         )
+
+
+def expansion_options(
+    state: ClusterState, memory: ControllerMemory, limits: Limits, pods: Sequence[Pod]
+) -> list[ExpansionOption]:
+    options = [
+        ExpansionOption(group, limits.unit_charge(group), state.policy, state.now) for group in state.groups.values()
+    ]
+    selective = [pod for pod in pods if pod.spec.node_selector or pod.spec.affinity]
+    for option in options:
+        if (why := memory.dry_run.get(option.name)) and not option.unavailable:
+            option.unavailable = Obstacle(option.name, "group-dry-run", f"it is only a dry run: {why}")
+        if selective:
+            option.assume_labels_for(selective)
+    return options
 
 
 def _requirements(pod: Pod) -> Iterator[Requirement]:

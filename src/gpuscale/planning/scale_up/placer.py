@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from gpuscale.clusterstate.fit import Fit
 from gpuscale.clusterstate.nodes import NodeState, Phase
 from gpuscale.clusterstate.state import ClusterState
-from gpuscale.clusterstate.template_nodes import NEW
 from gpuscale.model.nodes import DRAIN_TAINT
 from gpuscale.model.pods import Pod
 from gpuscale.planning.placement.batches import Batch, batch_up, placements_of
@@ -36,7 +35,7 @@ class Placer:
         self.cluster = new_nodes.cluster
         self.expanders = Expanders(new_nodes, state)
         self._state = state
-        self._upcoming = upcoming
+        self.upcoming = upcoming
         self._nominated = nominated
         self._on_upcoming = FirstFit(self.cluster, upcoming)
         self._on_planned = FirstFit(self.cluster)
@@ -78,14 +77,14 @@ class Placer:
         """A node that is paid for and up beats one that has to be bought, and may be out of stock."""
         cluster = self.cluster
         for node in self.draining:
-            mark, node_info = cluster.mark(), cluster.nodes.get(node.info.name)
+            mark, node_info = cluster.mark(), cluster.nodes.get(node.name)
             if batch.left and not batch.put(
                 cluster, self._untainted(node) if node_info is None or node_info is node.info else node_info
             ):
                 cluster.roll_back(mark)
 
     def _untainted(self, node_state: NodeState) -> NodeInfo:
-        cluster, node, now = self.cluster, node_state.info.node, self._state.now
+        cluster, node, now = self.cluster, node_state.object, self._state.now
         if node.name in cluster.nodes:
             cluster.remove_node(node_state.info)
         cluster.release_claims([pod for pod in node_state.pods if ends_soon(pod, now)])
@@ -104,7 +103,7 @@ class Placer:
         start = len(self.new_nodes.planned)
         self._place_elsewhere(batches)
         outcome = self.new_nodes.outcome(batches, start)
-        if self._upcoming and outcome != (0, 0) and self._may_repack(batches, start):
+        if self.upcoming and outcome != (0, 0) and self._may_repack(batches, start):
             self.cluster.roll_back(mark)
             repacked = self._repack(batches)
             if self.new_nodes.outcome(repacked, start) < outcome:
@@ -126,7 +125,7 @@ class Placer:
         rest, kept = by_node.pop(None, []), []
         for node_info, expected in by_node.items():
             node = self._state.nodes.get(node_info.name) if node_info else None
-            usable = node_info in self._upcoming or (
+            usable = node_info in self.upcoming or (
                 node is not None and node.phase is Phase.READY and not node.draining
             )
             for batch in batch_up(self.cluster, expected):
@@ -157,7 +156,7 @@ class Placer:
             for batch in batches
         )
         return (stuck or len(self.new_nodes.planned) > start) and any(
-            node in self._upcoming for node in placements_of(batches)
+            node in self.upcoming for node in placements_of(batches)
         )
 
     def _repack(self, batches: Sequence[Batch]) -> list[Batch]:
@@ -165,7 +164,7 @@ class Placer:
         does, since the same pods get the same plan; its nodes are then matched with those."""
         new_nodes, cluster = self.new_nodes, self.cluster
         empty: dict[str, list[NodeInfo]] = {}
-        for node, group in self._upcoming.items():
+        for node, group in self.upcoming.items():
             if all(pod.belongs_to_node for pod in node.pods):
                 empty.setdefault(group, []).append(node)
         ordered = Counter({option: len(empty.get(option.name, ())) // option.nodes for option in new_nodes.options})
@@ -197,7 +196,7 @@ class Placer:
             for o in new_nodes.options
             if not batch.obstacle and isinstance(fit := o.fit(batch.pod_class), Fit) and fit.guessed
         ]
-        underway = {*self._upcoming.values(), *(planned_node.option.name for planned_node in new_nodes.planned)}
+        underway = {*self.upcoming.values(), *(planned_node.option.name for planned_node in new_nodes.planned)}
         if option := next((option for option in hopeful if option.name in underway), None):
             return option
         option = min(
@@ -210,7 +209,3 @@ class Placer:
                 for node in new_nodes.add(option):
                     batch.put(self.cluster, node)
         return option
-
-
-def is_real(node: NodeInfo) -> bool:
-    return not node.name.endswith(NEW)

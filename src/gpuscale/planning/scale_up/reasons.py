@@ -47,6 +47,6 @@ def _obstacle(new_nodes: NewNodes, option: ExpansionOption, batch: Batch) -> Obs
     if fit.cause == INSUFFICIENT and fit.subject not in option.template_node.allocatable:
         summary = f"it needs {fit.subject}, which the template lacks (see spec.template)"
     elif fit.cause == CLAIMS and not fit.subject:
-        offers_devices = option.template_node.template.slices or option.group.group.spec.unit
+        offers_devices = option.template_node.template.slices or option.group.spec.unit
         summary = "the devices do not meet its claims" if offers_devices else "the template has no DRA devices"
     return Obstacle(option.name, UNKNOWN if fit.cause == UNKNOWN else NO_FIT, summary)

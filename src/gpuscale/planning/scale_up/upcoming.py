@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 
 from gpuscale.clusterstate.memory import Nomination
 from gpuscale.clusterstate.nodes import Phase
-from gpuscale.clusterstate.template_nodes import NEW
+from gpuscale.clusterstate.template_nodes import unused_name
 from gpuscale.model.pods import Pod
 from gpuscale.planning.scale_up.options import ExpansionOption
 from gpuscale.scheduling.cluster import Cluster
@@ -17,11 +17,10 @@ def add_upcoming_nodes(cluster: Cluster, option: ExpansionOption, awaited: Conta
     """Put a group's starting nodes and unregistered machines into the trial as they will be."""
     group, template_node = option.group, option.template_node
     starting = [node for node in group.nodes if node.phase is Phase.STARTING]
-    unit = group.group.spec.unit
+    unit = group.spec.unit
     if unit is None:
         nodes = [
-            template_node.as_initialized(each, option.assumed_labels, awaited=each.info.name in awaited)
-            for each in starting
+            template_node.as_initialized(each, option.assumed_labels, awaited=each.name in awaited) for each in starting
         ]
         return nodes + [
             template_node.add_node(f"{group.name}#coming-{i}", option.assumed_labels) for i in range(group.unregistered)
@@ -34,7 +33,7 @@ def add_upcoming_nodes(cluster: Cluster, option: ExpansionOption, awaited: Conta
         """A node with no unit yet fills up one that is short, or begins the next."""
         if unit_id is None:
             short = (name for name, count in members.items() if count < unit.size)
-            unit_id = next(short, f"{group.name}#coming-{len(members)} {NEW}")
+            unit_id = next(short, unused_name(f"{group.name}#coming-{len(members)}"))
             members[unit_id] += 1
         if unit_id not in spanning:
             published = cluster.devices.views_from("", {**template_node.template.labels, unit.label: unit_id})
@@ -44,7 +43,7 @@ def add_upcoming_nodes(cluster: Cluster, option: ExpansionOption, awaited: Conta
         return {**option.assumed_labels, unit.label: unit_id}, spanning[unit_id]
 
     nodes = [
-        template_node.as_initialized(each, *join(each.info.labels.get(unit.label)), awaited=each.info.name in awaited)
+        template_node.as_initialized(each, *join(each.info.labels.get(unit.label)), awaited=each.name in awaited)
         for each in starting
     ]
     nodes += [template_node.add_node(f"{group.name}#coming-{i}", *join(None)) for i in range(group.unregistered)]

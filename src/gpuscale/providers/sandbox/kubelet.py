@@ -14,6 +14,7 @@ from gpuscale.model.meta import epoch, find_condition, moment, rfc3339
 from gpuscale.model.nodes import Node
 from gpuscale.model.pods import Pod
 from gpuscale.model.snapshot import Snapshot
+from gpuscale.model.wording import listed
 from gpuscale.providers.sandbox.machines import Machines, ready_condition
 from gpuscale.providers.sandbox.provider import is_sandbox_node, settings_of
 from gpuscale.providers.sandbox.tasks import Task
@@ -27,11 +28,23 @@ _REPEAT_AFTER = 2.0  # a chore that is done stays on the list until the watch ca
 
 
 class Kubelet:
-    def __init__(self, client: Client, snapshot: Snapshot) -> None:
+    def __init__(self, client: Client, snapshot: Snapshot, *, beside_other_nodes: bool) -> None:
+        self._beside_other_nodes = beside_other_nodes
         self._client = client
         self._snapshot = snapshot
         self._machines = Machines(client, snapshot)
         self._not_before: dict[tuple[str, str], float] = {}
+
+    def refusal(self, group: NodeGroup) -> str:
+        if not settings_of(group) or self._beside_other_nodes:
+            return ""
+        others = sorted(node.name for node in self._snapshot.all(Node).values() if not is_sandbox_node(node))
+        if not others:
+            return ""
+        return (
+            f"NodeGroup/{group.name}: spec.provider.sandbox: its nodes would swallow real pods, and the cluster "
+            f"has other nodes ({listed(others, 2)}); give --allow-sandbox-with-other-nodes if that is meant"
+        )
 
     def work(self, groups: Iterable[tuple[NodeGroup, GroupReport]], now: float) -> float:
         """Do what is due. Returns when there is more."""

@@ -1,21 +1,20 @@
 """The life of a sandbox machine: it registers as a node, gets its devices, and goes."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 
-from gpuscale.hardware.accelerators import is_extended
-from gpuscale.hardware.prediction import AFTER_BOOT_LABELS
-from gpuscale.hardware.templates import CATALOG, Template, build_template, by_driver, slice_specs
+from gpuscale.hardware.templates import build_template, slice_specs
 from gpuscale.kube.client import ApiError, Client, path_of
 from gpuscale.model.codec import Json, to_plain
 from gpuscale.model.config import NodeGroup, SandboxProvider
 from gpuscale.model.dra import ResourceSlice, SliceContents
 from gpuscale.model.machines import GroupReport
-from gpuscale.model.meta import nodes_labelled, rfc3339
-from gpuscale.model.nodes import HOLD_TAINT, HOSTNAME, Node
+from gpuscale.model.meta import rfc3339
+from gpuscale.model.nodes import Node
 from gpuscale.model.snapshot import Snapshot
-from gpuscale.providers.sandbox.driver import as_published, laid_out, version_labels
+from gpuscale.providers.sandbox.boot import Boot
+from gpuscale.providers.sandbox.driver import laid_out
 from gpuscale.providers.sandbox.provider import SCHEME
 from gpuscale.providers.sandbox.tasks import Task
 
@@ -61,53 +60,34 @@ class Machines:
             yield Task(provider_id, "remove", now, partial(self._remove, node))
 
     def _register(self, group: NodeGroup, settings: SandboxProvider, provider_id: str, unit: str, now: float) -> None:
-        template, name = build_template(group), provider_id.rpartition("/")[2]
-        labels = {k: v for k, v in template.labels.items() if not _comes_after_boot(k, template)} | {HOSTNAME: name}
-        labels |= {group.spec.unit.label: unit} if group.spec.unit else {}
-        waiting = (*group.spec.startup_taints, *[HOLD_TAINT] * settings.hold)
-        taints = [*to_plain(template.taints), *({"key": key, "effect": "NoSchedule"} for key in waiting)]
-        resources = to_plain({k: v for k, v in template.allocatable.items() if not is_extended(k)})
-        info = {"architecture": labels["kubernetes.io/arch"], "containerRuntimeVersion": "sandbox://1"}
-        self._create(
-            path_of("v1", "nodes"),
-            {
-                "metadata": {"name": name, "labels": labels},
-                "spec": {"providerID": provider_id, "taints": taints},
-                "status": {
-                    "capacity": resources,
-                    "allocatable": resources,
-                    "conditions": [ready_condition(now)],
-                    "nodeInfo": info,
-                },
-            },
-        )
+        name = provider_id.rpartition("/")[2]
+        node = to_plain(Boot(group.spec, build_template(group), settings).registered(name, provider_id, unit))
+        info = {
+            "architecture": node["metadata"]["labels"]["kubernetes.io/arch"],
+            "containerRuntimeVersion": "sandbox://1",
+        }
+        node["status"] |= {"conditions": [ready_condition(now)], "nodeInfo": info}
+        self._create(path_of("v1", "nodes"), node)
 
     def _start_driver(self, group: NodeGroup, settings: SandboxProvider, node: Node, *, spanning: bool) -> None:
-        template, path = build_template(group), path_of("v1", "nodes", node.name)
-        for slices in template.slices.values():
+        boot, path = Boot(group.spec, build_template(group), settings), path_of("v1", "nodes", node.name)
+        for pool, slices, spanned in boot.pools(node, completes_unit=spanning):
             self._publish(
-                as_published(slices, node.name, settings.driver_version), node, node.name, {"nodeName": node.name}
+                slices, node, pool, {"nodeSelector": to_plain(spanned)} if spanned else {"nodeName": node.name}
             )
-        if spanning and (unit := group.spec.unit):
-            unit_id = node.metadata.labels[unit.label]
-            for slices in by_driver(unit.resource_slices).values():
-                reach = {"nodeSelector": to_plain(nodes_labelled({unit.label: unit_id}))}
-                self._publish(slices, node, f"unit-{unit_id}", reach)
-        labels = {k: v for k, v in template.labels.items() if _comes_after_boot(k, template)}
-        if "nvidia.com/gpu.present" in labels:
-            labels |= version_labels(settings.driver_version)
-        resources = to_plain(template.allocatable)
-        self._client.patch(path, {"metadata": {"labels": labels}})
+        started = boot.started(node)
+        resources = to_plain(started.allocatable)
+        self._client.patch(path, {"metadata": {"labels": started.metadata.labels}})
         current = self._client.patch(f"{path}/status", {"status": {"capacity": resources, "allocatable": resources}})
         done: Json = {"metadata": {"annotations": {_DRIVER_UP: "true"}}}
-        if group.spec.startup_taints:
+        if gone := {taint.key for taint in node.spec.taints if taint not in started.spec.taints}:
             done["metadata"]["resourceVersion"] = current["metadata"]["resourceVersion"]
             done["spec"] = {
-                "taints": [t for t in current["spec"].get("taints", ()) if t["key"] not in group.spec.startup_taints]
+                "taints": [taint for taint in current["spec"].get("taints", ()) if taint["key"] not in gone]
             }
         self._client.patch(path, done)
 
-    def _publish(self, slices: list[SliceContents], node: Node, pool: str, reach: Json) -> None:
+    def _publish(self, slices: Sequence[SliceContents], node: Node, pool: str, reach: Json) -> None:
         owner = {"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.metadata.uid}
         for i, spec in enumerate(slice_specs(laid_out(slices, counters_apart=self._minor_version > 34), pool)):
             meta = {
@@ -135,7 +115,3 @@ class Machines:
     @cached_property
     def _minor_version(self) -> int:
         return int(re.sub(r"\D", "", self._client.get("/version")["minor"]))
-
-
-def _comes_after_boot(label: str, template: Template) -> bool:
-    return template.origins.get(label) == CATALOG and label.startswith(AFTER_BOOT_LABELS)

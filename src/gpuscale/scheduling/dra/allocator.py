@@ -204,7 +204,9 @@ class _Search:
     def _step(self) -> None:
         self.steps += 1
         if self.steps > MAX_STEPS:
-            raise _StopError(Refusal(UNKNOWN, f"the search for its devices was cut off after {MAX_STEPS:,} steps"))
+            raise _StopError(
+                Refusal(UNKNOWN, f"the search for its devices was cut off after {MAX_STEPS:,} steps", cut_off=True)
+            )
         if len(self.picks) + len(self.requests) > MAX_DEVICES_PER_POD:
             raise _StopError(Refusal(UNKNOWN, f"it asks for over {MAX_DEVICES_PER_POD // 2} devices"))
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from gpuscale.model.cache import BoundedCache
 from gpuscale.model.dra import Attribute, Capacity, Device, SliceContents
 from gpuscale.model.meta import first_untolerated
 from gpuscale.scheduling.dra.claims import ResolvedRequest
@@ -84,8 +85,8 @@ class Layout:
                     self.consumers[use.counter_set] |= 1 << index
                 else:
                     self.problem = f"device {device.name} consumes a counter that set {use.counter_set} does not define"
-        self._verdicts: dict[bytes, Verdicts] = {}
-        self._left: dict[tuple[str, int], dict[str, int]] = {}
+        self._verdicts = BoundedCache[bytes, Verdicts](5_000)
+        self._left = BoundedCache[tuple[str, int], dict[str, int]](50_000)
 
     @cached_property
     def waits_for_binding(self) -> bool:
@@ -95,9 +96,7 @@ class Layout:
         key = counter_set, busy & self.consumers[counter_set]
         left = self._left.get(key)
         if left is None:
-            if len(self._left) > 50_000:
-                self._left.clear()
-            left = self._left[key] = dict(self.counters[counter_set])
+            left = self._left.keep(key, dict(self.counters[counter_set]))
             for index in indexes(key[1]):
                 for use in self.devices[index].consumes_counters:
                     if use.counter_set == counter_set:
@@ -117,9 +116,7 @@ class Layout:
     def verdicts(self, need: ResolvedRequest) -> Verdicts:
         found = self._verdicts.get(need.key)
         if found is None:
-            if len(self._verdicts) > 5_000:
-                self._verdicts.clear()
-            found = self._verdicts[need.key] = self._judge(need)
+            found = self._verdicts.keep(need.key, self._judge(need))
         return found
 
     def _judge(self, need: ResolvedRequest) -> Verdicts:
@@ -151,8 +148,16 @@ class Layout:
             program = compile_expression(expression)
             result = program.test(self.driver, device, self.unknown)
             if isinstance(result, Failure):
-                reason = f"the selector `{expression[:200]}` fails on device {device.name}: {result.message}"
-                return Refusal(UNKNOWN if result.unknown else "selector-error", reason, fatal=not result.unknown)
+                selector = f"the selector `{expression[:200]}`"
+                uncompiled = result.compile_error and f"{selector} does not compile: {result.compile_error}"
+                reason = f"{selector} fails on device {device.name}: {result.message}"
+                return Refusal(
+                    UNKNOWN if result.unknown else "selector-error",
+                    reason,
+                    fatal=not result.unknown,
+                    cut_off=result.cut_off,
+                    compile_error=uncompiled,
+                )
             if any(map(program.reads, self.unknown)) and (
                 program.reading.tests_presence or program.test(self.driver, device) != result
             ):

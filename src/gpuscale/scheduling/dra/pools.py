@@ -16,9 +16,19 @@ PoolKey = tuple[str, str]
 
 
 class Pool:
-    __slots__ = ("key", "layout", "node_name", "problem", "slices", "usage")
+    __slots__ = ("is_template", "key", "layout", "node_name", "problem", "slices", "usage")
 
-    def __init__(self, key: PoolKey, layout: Layout, slices: Sequence[SliceSpec] = (), node_name: str = "") -> None:
+    def __init__(
+        self,
+        key: PoolKey,
+        layout: Layout,
+        slices: Sequence[SliceSpec] = (),
+        node_name: str = "",
+        *,
+        is_template: bool = False,
+    ) -> None:
+        self.is_template = is_template
+        """Whether it belongs to nodes that do not exist yet."""
         self.key = key
         self.layout = layout
         self.slices = slices
@@ -105,13 +115,13 @@ class PoolBuilder:
         self._classes = classes
         self._layouts: WeakValueDictionary[bytes, Layout] = WeakValueDictionary()
 
-    def build(self, slices: Sequence[SliceSpec]) -> Pool:
+    def build(self, slices: Sequence[SliceSpec], *, is_template: bool = False) -> Pool:
         """`slices` are those of one pool, in the order of their names. Only the newest generation counts."""
         newest = max(spec.pool.generation for spec in slices)
         slices = [spec for spec in slices if spec.pool.generation == newest]
         nodes = {spec.node_name for spec in slices}
         key = slices[0].driver, slices[0].pool.name
-        return Pool(key, self.layout(slices), slices, nodes.pop() if len(nodes) == 1 else "")
+        return Pool(key, self.layout(slices), slices, nodes.pop() if len(nodes) == 1 else "", is_template=is_template)
 
     def layout(self, slices: Sequence[SliceSpec], unknown: Mapping[str, Attribute] | None = None) -> Layout:
         if self._rules:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Generic, NamedTuple, TypeVar
 
+from gpuscale.model.cache import BoundedCache
 from gpuscale.model.codec import fingerprint
 from gpuscale.model.meta import Labels, LabelSelector, Requirement
 from gpuscale.model.pods import Pod, PodAffinity, PodAffinityTerm, SpreadConstraint
@@ -57,7 +58,7 @@ class Term:
         return isinstance(other, Term) and (self.selector, self.topology_key) == (other.selector, other.topology_key)
 
 
-_known_terms: dict[bytes, tuple[Term, ...]] = {}
+_known_terms = BoundedCache[bytes, tuple[Term, ...]](100_000)
 
 
 def _requirements(
@@ -87,9 +88,7 @@ def _terms(affinity: PodAffinity | None, pod: Pod) -> tuple[Term, ...]:
     by_labels = any(term.match_label_keys or term.mismatch_label_keys for term in affinity.required)
     key = fingerprint((affinity, pod.metadata.namespace, by_labels and pod.metadata.labels))
     if key not in _known_terms:
-        if len(_known_terms) > 100_000:
-            _known_terms.clear()
-        _known_terms[key] = tuple(_term(term, pod) for term in affinity.required)
+        _known_terms.keep(key, tuple(_term(term, pod) for term in affinity.required))
     return _known_terms[key]
 
 

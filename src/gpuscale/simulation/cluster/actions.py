@@ -6,8 +6,8 @@ from gpuscale.control.actions import Fresh
 from gpuscale.model.meta import Taint
 from gpuscale.model.nodes import Node
 from gpuscale.model.pods import Pod
-from gpuscale.planning.scale_down.blocking_pods import Blocker
 from gpuscale.scheduling.pdbs import PdbTracker
+from gpuscale.scheduling.refusal import Refusal
 from gpuscale.simulation.cluster.controllers import Controllers
 from gpuscale.simulation.cluster.world import World
 
@@ -42,7 +42,7 @@ class SimulatedActions:
             self._snapshot.put(replace(current, status=replace(current.status, nominated_node_name=node)))
 
     def evict(self, pod: Pod, version: str) -> bool:
-        if isinstance(PdbTracker(self._snapshot).evictions_needed([pod]), Blocker):
+        if isinstance(PdbTracker(self._snapshot).evictions_needed([pod]), Refusal):
             return False
         self._controllers.terminate(pod.key)
         return True

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 
 from gpuscale.model.pods import Pod
-from gpuscale.planning.scale_down.blocking_pods import Blocker
 from gpuscale.scheduling.cluster import Cluster
 from gpuscale.scheduling.node_info import NodeInfo
 from gpuscale.scheduling.pdbs import PdbTracker
@@ -54,7 +53,7 @@ def _over_budget(pods: Sequence[Pod], budgets: PdbTracker) -> set[str]:
     allowed: list[Pod] = []
     guarded = set()
     for pod in pods:
-        if isinstance(budgets.evictions_needed([*allowed, pod]), Blocker):
+        if isinstance(budgets.evictions_needed([*allowed, pod]), Refusal):
             guarded.add(pod.key)
         else:
             allowed.append(pod)

@@ -63,9 +63,9 @@ class SimulatedProvider:
         return None
 
     def _adopt(self, group: GroupInfo) -> None:
-        self._machines.adopt({node_state.info.name for node_state in group.nodes})
+        self._machines.adopt({node_state.name for node_state in group.nodes})
         for node_state in group.nodes:
-            node = node_state.info.node
+            node = node_state.object
             provider_id = node.spec.provider_id
             if not provider_id or provider_id in self._nodes:
                 provider_id = self._provider_id(node.name)

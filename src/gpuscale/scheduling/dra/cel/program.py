@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from gpuscale.model.cache import BoundedCache
 from gpuscale.model.codec import fingerprint
 from gpuscale.model.dra import Attribute, Device
 from gpuscale.scheduling.dra.cel import analysis, library, rewriting, syntax, values
@@ -18,13 +19,15 @@ class Failure(NamedTuple):
     message: str
     unknown: bool = False
     """Kubernetes may well have an answer, but gpuscale cannot work it out."""
+    cut_off: bool = False
+    compile_error: str = ""
 
 
 class Program:
     def __init__(self, expression: str) -> None:
         self.failure: Failure | None = None
         """Why it does not compile."""
-        self._results: dict[bytes, object] = {}
+        self._results = BoundedCache[bytes, object](_REMEMBERED)
         self._keys: dict[str, tuple[str, ...]] = {}
         if len(expression.encode(errors="replace")) > MAX_LENGTH:
             self.failure = Failure(f"it is longer than the {MAX_LENGTH} bytes that Kubernetes allows")
@@ -55,9 +58,7 @@ class Program:
         domains = sorted({name.partition("/")[0] for name in (*device.attributes, *device.capacity) if "/" in name})
         key = fingerprint((driver, device.allow_multiple_allocations, attributes, capacity, domains))
         if key not in self._results:
-            if len(self._results) > _REMEMBERED:
-                self._results.clear()
-            self._results[key] = self._evaluate(driver, device, assumed or {})
+            self._results.keep(key, self._evaluate(driver, device, assumed or {}))
         return self._results[key]
 
     def test(self, driver: str, device: Device, assumed: Mapping[str, Attribute] | None = None) -> bool | Failure:
@@ -83,7 +84,7 @@ class Program:
             if "Iteration budget" not in str(error):
                 return Failure(_plain(str(error)))
         # It would spend as long on the next device, and the one after.
-        self.failure = Failure("it was cut off after 10,000 iterations", unknown=True)
+        self.failure = Failure("it was cut off after 10,000 iterations", unknown=True, cut_off=True)
         return self.failure
 
     def _by_domain(self, driver: str, flat: dict[str, Any]) -> dict[str, dict[str, Any]]:
@@ -113,7 +114,7 @@ def _compile_failure(message: str, tokens: list[str]) -> Failure:
         return Failure(f"it uses {missing[0]}, which gpuscale does not model", unknown=True)
     if "recursion" in message:
         return Failure("it is nested deeper than gpuscale's CEL engine allows", unknown=True)
-    return Failure(f"it does not compile: {_plain(message)}")
+    return Failure(f"it does not compile: {_plain(message)}", compile_error=_plain(message))
 
 
 def _plain(message: str) -> str:

@@ -1,0 +1,179 @@
+"""Builds the cluster state. The same snapshot, memory and time always give the same one."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from gpuscale.clusterstate.cache import StateCache
+from gpuscale.clusterstate.machines import Machines
+from gpuscale.clusterstate.memory import ControllerMemory, GroupMemory
+from gpuscale.clusterstate.nodes import NodeState, Phase, phase_of
+from gpuscale.clusterstate.state import ClusterState, GroupInfo
+from gpuscale.clusterstate.template_learning import learn_from, sample_nodes
+from gpuscale.clusterstate.template_nodes import TemplateNode
+from gpuscale.clusterstate.validation import ConfigError, configuration_errors
+from gpuscale.hardware.corrections import corrected
+from gpuscale.hardware.daemons import daemon_key, daemon_pods
+from gpuscale.hardware.inventory import InventoryCache
+from gpuscale.hardware.templates import Template, build_template
+from gpuscale.model.codec import fingerprint
+from gpuscale.model.config import AutoscalingPolicy, NodeGroup, NodeGroupStatus
+from gpuscale.model.meta import epoch
+from gpuscale.model.snapshot import Snapshot
+from gpuscale.model.workloads import DaemonSet
+from gpuscale.scheduling.cluster import Cluster
+from gpuscale.scheduling.node_info import NodeInfo
+
+
+class _Configuration(NamedTuple):
+    errors: list[ConfigError]
+    inventories: InventoryCache
+    selectors: dict[str, dict[str, str]]
+    """Of the groups that have no error."""
+
+
+def build_cluster_state(cluster: Cluster, memory: ControllerMemory, now: float, cache: StateCache) -> ClusterState:
+    snapshot = cluster.snapshot
+    specs = [
+        [(each.name, each.spec) for each in snapshot.all(NodeGroup).values()],
+        [(each.name, each.spec) for each in snapshot.all(AutoscalingPolicy).values()],
+    ]
+    errors, inventories, selectors = cache.get("configuration", specs, partial(_configuration, snapshot, cache))
+    nodes: dict[str, NodeState] = {}
+    members: dict[str, list[NodeState]] = {name: [] for name in selectors}
+    for name in sorted(cluster.nodes):
+        info, node = cluster.nodes[name], cache.nodes.get(name)
+        if node is None or node.info is not info:
+            node = NodeState.of(info, inventories.inventory(info), _group_of(info, selectors))
+        if (created := memory.appeared.get(name, node.created)) != node.created:
+            node = replace(node, created=created)
+        nodes[name] = node
+        if node.group:
+            members[node.group].append(node)
+    groups = {}
+    for name, its in members.items():
+        group, leaving = _group_info(snapshot.all(NodeGroup)[name], its, cluster, inventories, memory, now, cache)
+        groups[name] = group
+        nodes |= {node.name: node for node in (*group.nodes, *leaving)}
+    cache.nodes = nodes
+    return ClusterState(now, snapshot.policy, _policy_problem(snapshot, errors), errors, inventories, nodes, groups)
+
+
+def _configuration(snapshot: Snapshot, cache: StateCache) -> _Configuration:
+    cache.clear()
+    errors = configuration_errors(snapshot)
+    invalid = {error.obj.name for error in errors if isinstance(error.obj, NodeGroup)}
+    selectors = {name: group.selector for name, group in sorted(snapshot.all(NodeGroup).items()) if name not in invalid}
+    return _Configuration(errors, InventoryCache(snapshot.policy), selectors)
+
+
+def _group_info(
+    group: NodeGroup,
+    members: Sequence[NodeState],
+    cluster: Cluster,
+    inventories: InventoryCache,
+    memory: ControllerMemory,
+    now: float,
+    cache: StateCache,
+) -> tuple[GroupInfo, list[NodeState]]:
+    """With its nodes that are leaving."""
+    name, snapshot = group.name, cluster.snapshot
+    known = memory.groups.get(name) or GroupMemory(group.status)
+    machines = Machines(known.report, members) if known.report else None
+    nodes, leaving = [], []
+    for node in members:
+        going = (
+            node.object.metadata.deletion_timestamp
+            or node.name in memory.deleted
+            or (machines and machines.is_going(node))
+        )
+        if going:
+            leaving.append(node.in_phase(Phase.LEAVING))
+        else:
+            nodes.append(node)
+    machines = Machines(machines.report, nodes) if machines and leaving else machines
+
+    digest, status = cache.get((name, "digest"), None, partial(spec_digest, group)), known.status
+    if status.spec_digest not in ("", digest):
+        status = NodeGroupStatus(status.target_size, last_scale_up=status.last_scale_up)
+    deadline = (group.spec.max_node_provision_time or snapshot.policy.max_node_provision_time).seconds
+    samples = sample_nodes(group, status.learned_template, known.template, nodes, now - deadline, cache)
+    learned = learn_from(group, samples, cache) if samples else status.learned_template
+    template = uncorrected = cache.get(
+        (name, "template"), (learned, known.template), partial(build_template, group, learned, known.template)
+    )
+    if (fix := status.template_correction) and (fix.until is None or now < epoch(fix.until)):
+        template = cache.get((name, "corrected"), (uncorrected, fix), partial(corrected, uncorrected, fix))
+    template_node = _template_node(group, template, samples, cluster, inventories, cache)
+
+    for index, node in enumerate(nodes):
+        phase = phase_of(node, template, group.spec.startup_taints, young=now - node.created < deadline)
+        nodes[index] = node.in_phase(
+            Phase.SURPLUS if phase is Phase.STARTING and node.name in memory.surplus else phase
+        )
+    size = len(nodes)
+    if machines:
+        size, unregistered = machines.report.target, max(0, machines.unregistered - known.overdue)
+    else:
+        size = (
+            max(size, status.target_size)
+            if status.last_scale_up and now - epoch(status.last_scale_up) < deadline
+            else size
+        )
+        unregistered = size - len(nodes)
+    info = GroupInfo(
+        group,
+        known,
+        status,
+        digest,
+        learned,
+        uncorrected,
+        template_node,
+        deadline,
+        tuple(nodes),
+        machines,
+        size,
+        unregistered,
+    )
+    return info, leaving
+
+
+def _template_node(
+    group: NodeGroup,
+    template: Template,
+    samples: Sequence[NodeState],
+    cluster: Cluster,
+    inventories: InventoryCache,
+    cache: StateCache,
+) -> TemplateNode:
+    snapshot = cluster.snapshot
+    running = [pod for pod in samples[0].pods if pod.belongs_to_node] if samples else []
+    daemon_sets = [(key, each.spec) for key, each in snapshot.all(DaemonSet).items()]
+    return cache.get(
+        (group.name, "template node"),
+        (template, cluster.pod_classes, daemon_sets, sorted(map(daemon_key, running))),
+        lambda: TemplateNode(cluster, group, template, daemon_pods(snapshot, running), inventories),
+    )
+
+
+def spec_digest(group: NodeGroup) -> str:
+    return hashlib.sha256(fingerprint((group.spec.template, group.spec.provider))).hexdigest()[:16]
+
+
+def _policy_problem(snapshot: Snapshot, errors: list[ConfigError]) -> str:
+    key = AutoscalingPolicy, "default"
+    if AutoscalingPolicy in snapshot.unknown and key not in snapshot.origins:
+        return f"the AutoscalingPolicy cannot be read ({snapshot.unknown[AutoscalingPolicy]})"
+    if key in snapshot.invalid or any((type(error.obj), error.obj.name) == key for error in errors):
+        return "the AutoscalingPolicy cannot be used"
+    return ""
+
+
+def _group_of(node: NodeInfo, selectors: Mapping[str, dict[str, str]]) -> str:
+    """A node that two groups select, through labels that neither template foresaw, is left alone."""
+    labels = node.labels.items()
+    matching = [name for name, selector in selectors.items() if selector.items() <= labels]
+    return matching[0] if len(matching) == 1 else ""

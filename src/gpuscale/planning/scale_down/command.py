@@ -1,0 +1,32 @@
+"""One removal, whatever its reason: what goes, what comes in its place, and when."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from gpuscale.planning.plan import Removal
+
+
+class Timing(NamedTuple):
+    wait: float = 0.0
+    """How long the node must have been removable."""
+    not_before: float = 0.0
+    broken: bool = False
+    """Whether it takes no pods meanwhile. If it recovers, that time does not count as unneeded."""
+
+    def due(self, since: float) -> float:
+        return max(since + self.wait, self.not_before)
+
+
+@dataclass(frozen=True)
+class Command:
+    reason: str
+    group: str
+    removals: tuple[Removal, ...] = ()
+    """Nodes that go together or not at all."""
+    timings: Mapping[str, Timing] = field(default_factory=dict)
+    """For each of them."""
+    machines: tuple[str, ...] = ()
+    """The provider IDs of machines that have no node, and so need no drain."""
+    replacements: tuple[str, ...] = ()
+    """Nodes that must be ready before the drain begins."""

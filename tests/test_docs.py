@@ -113,3 +113,9 @@ def test_the_readme_shows_real_output(gpuscale, command):
     )
     printed = gpuscale(command, "--example").out
     assert [part for part in shown.split("...\n") if part not in printed] == []
+
+
+def test_the_architecture_page_names_files_that_exist():
+    paths = re.findall(r"`(\w+/[\w/]+(?:\.py)?)`", (DOCS / "architecture.md").read_text())
+    assert len(paths) > 10
+    assert [path for path in paths if not ((ROOT / path).exists() or (ROOT / "src/gpuscale" / path).exists())] == []

@@ -83,7 +83,7 @@ def test_a_steady_workload_settles_and_protected_pods_stay(seed):
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_skipping_steps_in_a_lull_changes_nothing(seed, monkeypatch):
+def test_skipping_steps_while_idle_changes_nothing(seed, monkeypatch):
     rng = random.Random(seed)
     times = [(f"{rng.randint(0, 9000)}s", f"{rng.randint(1, 3000)}s") for _ in range(40)]
     owners = ["Job"] * 5 + ["ReplicaSet"]

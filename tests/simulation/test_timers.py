@@ -40,7 +40,7 @@ def test_back_off_doubles_up_to_its_most_and_is_forgotten_after_a_success():
     assert not result.outcome.never_served
 
 
-def test_a_stock_out_falls_back_to_a_dearer_group_at_once():
+def test_a_stock_out_falls_back_to_a_more_expensive_group_at_once():
     groups = pool("spot", 1, L4, {"stock": 1}), pool("on-demand", 3, L4)
     result = run(*groups, [job(f"j{i}", "0", "1h", gpus=1) for i in range(3)])
     assert bought(result) == {"spot": 1, "on-demand": 2}

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from gpuscale.clusterstate.memory import ControllerMemory
 from gpuscale.clusterstate.nodes import Phase
-from gpuscale.model.json_repair import flatten, mend
+from gpuscale.model.json_repair import flatten, repair_json
 from gpuscale.model.kinds import ALL_KINDS, KIND_OF, find_kind
 from gpuscale.model.nodes import Node
 from gpuscale.model.pods import Pod
@@ -89,8 +89,8 @@ def test_flattening_empties_only_what_is_too_deep():
     assert flatten(deep) == b"[" * 100 + b"]" * 99 + b", " + shallow + b"]"
 
 
-def test_mending_leaves_whole_characters():
-    assert json.loads(mend(rb'["\ud83d\ude00", "\\ud800", "\uDC00\ud800"]')) == ["😀", r"\ud800", "\ufffd\ufffd"]
+def test_repair_leaves_whole_characters():
+    assert json.loads(repair_json(rb'["\ud83d\ude00", "\\ud800", "\uDC00\ud800"]')) == ["😀", r"\ud800", "\ufffd\ufffd"]
 
 
 @pytest.mark.parametrize("odd", ODD)

@@ -168,7 +168,7 @@ spec:
                     minimum: 0
                     maximum: 100000
               limits:
-                description: Bounds on the whole cluster, nodes on their way included.
+                description: Bounds on the whole cluster, upcoming nodes included.
                 type: object
                 properties:
                   gpus:

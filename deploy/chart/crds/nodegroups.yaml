@@ -362,7 +362,7 @@ spec:
                 type: integer
                 default: 0
               startingNodes:
-                description: Nodes on their way.
+                description: Upcoming nodes.
                 type: integer
               backoff:
                 description: Set after a failure to get nodes.
@@ -378,7 +378,7 @@ spec:
                     description: The kind of failure.
                     type: string
                   message:
-                    description: The provider's own words.
+                    description: The provider's error message.
                     type: string
                   failures:
                     description: 'Failures in a row. Default: 1.'

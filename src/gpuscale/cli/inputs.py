@@ -94,7 +94,7 @@ def refuse_stdin_twice(paths: Sequence[str | None]) -> None:
 
 
 def refuse_errors(errors: Iterable["ConfigError"], snapshot: Snapshot) -> None:
-    """A fault in a file is the caller's to mend. One in a cluster's own object disables only that object."""
+    """A fault in a file is the caller's to fix. One in a cluster's own object disables only that object."""
     for error in errors:
         origin = snapshot.origins.get((type(error.obj), error.obj.key))
         if origin and not error.obj.metadata.uid:

@@ -1,4 +1,4 @@
-"""How a kind of pod fits an empty node, as numbers that a packer can add up."""
+"""How a class of pod fits an empty node, as numbers that a packer can add up."""
 
 from collections.abc import Hashable
 from typing import NamedTuple
@@ -29,7 +29,7 @@ NO_DEVICES = Fit(2**31, {}, rigid=True, guessed=False)
 
 
 def with_resources(devices: Fit, pod_class: PodClass, node: NodeInfo) -> Fit:
-    """For a kind that is known to fit the host."""
+    """For a class that is known to fit the node."""
     plain = {name: amount for name, amount in pod_class.requests.items() if node.free.get(name, 0) >= amount}
     shares: dict[Hashable, float] = {name: amount / node.free[name] for name, amount in plain.items()}
     shares |= {("port", port.protocol, port.port): 1.0 for port in pod_class.pod_requests.ports}
@@ -38,7 +38,7 @@ def with_resources(devices: Fit, pod_class: PodClass, node: NodeInfo) -> Fit:
 
 
 def measure_devices(cluster: Cluster, pod_class: PodClass, node: NodeInfo) -> Fit | Refusal:
-    """Takes the host's devices, so call it in a trial."""
+    """Takes the node's devices, so call it in a trial."""
     filters = cluster.filters
     allocation = filters.devices(pod_class, node)
     if isinstance(allocation, Refusal):

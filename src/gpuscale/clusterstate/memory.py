@@ -41,7 +41,7 @@ class ControllerMemory:
     deleted: AbstractSet[str] = frozenset()
     """Nodes whose machines have been deleted."""
     surplus: AbstractSet[str] = frozenset()
-    """Nodes to give back without waiting for them to start."""
+    """Nodes to delete without waiting for them to start."""
     failed_boots: AbstractSet[str] = frozenset()
     """Nodes that were seen to miss their deadline."""
     batching: AbstractSet[str] = frozenset()

@@ -1,4 +1,4 @@
-"""Stands a group's template up as hosts in the scheduler model."""
+"""Adds a group's template nodes to the scheduler model."""
 
 from collections.abc import Iterable, Sequence
 
@@ -66,7 +66,7 @@ class TemplateNode:
         """What the devices that span a unit consume, once for the whole unit."""
 
     def fit(self, pod_class: PodClass, labels: Labels) -> Fit | Refusal:
-        """How a kind of pod fits a new node of its own, leaving aside the rules about other pods."""
+        """How a class of pod fits a new node of its own, leaving aside the rules about other pods."""
         if labels or any(use.shared_as for use in pod_class.claims):
             with self._cluster.trial():
                 node = self.add_unit(f"{self._group.name}#trial", labels)[0]

@@ -201,11 +201,11 @@ class ManagedGroup:
             if not unsure and (self.report or before).target < target:
                 raise
         if self.provider_error:
-            # Until the provider says otherwise they are on their way, or the same pods would be bought for twice.
+            # Until the provider says otherwise they are upcoming, or the same pods would be bought for twice.
             self.report = replace(before, target=target, failure=None)
 
     def adopt(self, status: NodeGroupStatus, learned: NodeTemplate | None, digest: str) -> None:
-        """Take over what the survey made of the status."""
+        """Take over what the cluster state made of the status."""
         if status is not self.status or status.learned_template is not learned or status.spec_digest != digest:
             self.status = changed(status, learned_template=learned, spec_digest=digest)
 

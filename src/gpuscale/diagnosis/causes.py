@@ -17,7 +17,7 @@ WHY = {
         "A scheduling gate, a queue or a suspension holds it.", "Look at the queue or controller that holds it."
     ),
     "quota-exceeded": Cause("A ResourceQuota refuses the pod or its claim.", "Raise the quota, or free some of it."),
-    "admission-refused": Cause("The API server refuses to create the pod.", "Mend what the message names."),
+    "admission-refused": Cause("The API server refuses to create the pod.", "Fix what the message names."),
     "gang-does-not-fit": Cause(
         "It has room alone, but its gang cannot be completed.", "Make room for the whole gang, or lower its minimum."
     ),
@@ -31,7 +31,7 @@ WHY = {
     "volume-zone": Cause(
         "A volume cannot reach the closest node.", "Add a node where the volume is, or copy the data."
     ),
-    "volume-unbound": Cause("A PersistentVolumeClaim is missing or not bound.", "Create the claim, or mend its class."),
+    "volume-unbound": Cause("A PersistentVolumeClaim is missing or not bound.", "Create the claim, or fix its class."),
     "volume-in-use": Cause("Another pod has its ReadWriteOncePod volume.", "Stop that pod, or use another volume."),
     "pod-affinity": Cause(
         "Pod affinity or anti-affinity keeps it off the closest node.", "Make the rule preferred, or add a node."
@@ -54,13 +54,13 @@ WHY = {
     "wrong-resource-name": Cause("The GPUs are advertised under another name.", "Ask for that name."),
     "gpus-not-advertised": Cause(
         "A node has GPU hardware, is past its start-up time and offers none.",
-        "Mend the first broken link: feature discovery, driver, toolkit, validator, then plugin.",
+        "Fix the first broken link: feature discovery, driver, toolkit, validator, then plugin.",
     ),
     "gpus-unhealthy": Cause(
         "It would fit if allocatable were as high as capacity, or devices untainted.",
         "Read the plugin's log for the fault, then reboot or replace the node.",
     ),
-    "node-starting": Cause("A node that will hold it is on its way.", "Wait for the node."),
+    "node-starting": Cause("An upcoming node will hold it.", "Wait for the node."),
     "group-at-zero": Cause(
         "Nothing offers its devices, and an empty NodeGroup would.", "Let `gpuscale run` grow the group."
     ),
@@ -94,7 +94,7 @@ WHY = {
     ),
     "device-prepare-failed": Cause("The DRA driver cannot prepare its devices.", "Read the driver's log on that node."),
     "driver-mismatch": Cause(
-        "The node's GPU driver does not suit the image, or its own libraries.", "Use another image, or mend the driver."
+        "The node's GPU driver does not suit the image, or its own libraries.", "Use another image, or fix the driver."
     ),
     "image-pull-failed": Cause("Its image cannot be pulled.", "Correct the image's name or credentials, or free disk."),
     "container-failing": Cause("A container fails to start, or keeps ending.", "Read its log."),
@@ -118,7 +118,7 @@ WAITING = {
     "group-at-max": Cause("The groups that fit are at `maxSize`.", "Raise `maxSize`."),
     "group-backed-off": Cause(
         "The groups that fit have failed lately, for it or for all, or are stopped.",
-        "Mend what the provider says, then pause and unpause the group; or add a group to fall back on.",
+        "Fix what the provider says, then pause and unpause the group; or add a group to fall back on.",
     ),
     "group-paused": Cause("The groups that fit are paused.", "Set `paused: false`."),
     "group-dry-run": Cause(
@@ -134,9 +134,9 @@ KEPT = {
         "The policy, the group or an annotation forbids it, or its provider fails.", "Undo the setting that is named."
     ),
     "unknown": WHY["unknown"],
-    "cluster-unhealthy": Cause("Too many nodes are unready for any to be removed.", "Mend the unready nodes."),
+    "cluster-unhealthy": Cause("Too many nodes are unready for any to be removed.", "Fix the unready nodes."),
     "node-starting": Cause("It is young, and not usable yet.", "Wait for it."),
-    "devices-missing": Cause("It had devices and has withdrawn them.", "Finish the upgrade, or mend the driver."),
+    "devices-missing": Cause("It had devices and has withdrawn them.", "Finish the upgrade, or fix the driver."),
     "pool-incomplete": Cause("One of its pools is incomplete or malformed.", WHY["pool-incomplete"].fix),
     "multi-host-device": Cause("A device in use spans it, or its unit stays.", "It goes when the whole unit is idle."),
     "utilized": Cause("It is fuller than the threshold.", "Raise `scaleDown.utilizationThreshold` to pack tighter."),

@@ -1,4 +1,4 @@
-"""How each node stands to one kind of pod."""
+"""How each node stands to one class of pod."""
 
 from collections.abc import Iterator
 from typing import NamedTuple

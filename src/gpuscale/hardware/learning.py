@@ -26,7 +26,7 @@ def is_identifier(attribute: str) -> bool:
 def learn(
     nodes: Sequence[NodeInfo], startup_taints: Sequence[str] = (), own_labels: Iterable[str] = ()
 ) -> NodeTemplate:
-    """Values come from the first host. A label or taint that another lacks was put on by hand, and is left out."""
+    """Values come from the first node. A label or taint that another lacks was put on by hand, and is left out."""
     first = nodes[0]
     keys = set.intersection(*(set(node.labels) for node in nodes)) - set(own_labels)
     taints = (

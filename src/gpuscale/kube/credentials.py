@@ -44,7 +44,7 @@ class Credentials:
         self.reload()
 
     def reload(self) -> None:
-        """Read everything afresh, which also reruns a credential plugin."""
+        """Read everything again, which also reruns a credential plugin."""
         from kubernetes.client.configuration import Configuration
         from kubernetes.client.rest import RESTClientObject
 

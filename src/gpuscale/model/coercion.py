@@ -1,4 +1,4 @@
-"""Walks plain data beside its struct, to mend what YAML loosens and to name the field that is wrong."""
+"""Walks plain data beside its struct, to fix what YAML loosens and to name the field that is wrong."""
 
 from functools import cache
 from typing import Any

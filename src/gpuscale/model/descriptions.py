@@ -87,7 +87,7 @@ DESCRIPTIONS: dict[type, dict[str, str]] = {
     config.NodeGroupStatus: {
         "targetSize": "How many machines the provider has been asked to keep.",
         "readyNodes": "Nodes that are Ready, with their devices up.",
-        "startingNodes": "Nodes on their way.",
+        "startingNodes": "Upcoming nodes.",
         "backoff": "Set after a failure to get nodes.",
         "failedBoots": "Nodes in a row that never became usable.",
         "lastScaleUp": "When the group was last grown.",
@@ -116,7 +116,7 @@ DESCRIPTIONS: dict[type, dict[str, str]] = {
     config.Backoff: {
         "until": "The group is not grown before this time.",
         "reason": "The kind of failure.",
-        "message": "The provider's own words.",
+        "message": "The provider's error message.",
         "failures": "Failures in a row.",
     },
     config.AutoscalingPolicy: {
@@ -131,7 +131,7 @@ DESCRIPTIONS: dict[type, dict[str, str]] = {
         "scanInterval": "The longest pause between decisions. A pending pod ends it at once.",
         "maxNodeProvisionTime": "From the request until a node's devices must be usable.",
         "scaleDown": "When nodes are removed.",
-        "limits": "Bounds on the whole cluster, nodes on their way included.",
+        "limits": "Bounds on the whole cluster, upcoming nodes included.",
         "devices": "How devices are counted. For each field, the first matching rule that sets it wins.",
         "cpuMemoryWeight": "The weight of CPU and memory in the utilization of a node with weighted devices.",
         "headroom": "Room kept free for pods that have not arrived yet.",

@@ -22,16 +22,16 @@ _ESCAPE = re.compile(rb"\\(?:\\|ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(ud[89a-
 
 
 def decode_repaired(decode: Callable[[Data], T], data: Data) -> T:
-    """Mends only after a failure, so that other data costs nothing more."""
+    """Fixes only after a failure, so that other data costs nothing more."""
     try:
         return decode(data)
     except msgspec.ValidationError:
         raise
     except (RecursionError, UnicodeError, msgspec.DecodeError):
-        return decode(mend(data))
+        return decode(repair_json(data))
 
 
-def mend(data: Data) -> bytes:
+def repair_json(data: Data) -> bytes:
     """Flattened, and with U+FFFD for what is not a character, as Go's decoder has it."""
     text = flatten(bytes(data)).decode(errors="replace").encode()
     return _ESCAPE.sub(lambda found: rb"\ufffd" if found[1] else found[0], text)

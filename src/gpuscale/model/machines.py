@@ -17,7 +17,7 @@ class Machine:
 
 @dataclass(frozen=True)
 class Failure:
-    """Why a request for machines is not being filled, in the provider's own words."""
+    """Why a request for machines is not being filled, in the provider's error message."""
 
     kind: FailureKind
     message: str

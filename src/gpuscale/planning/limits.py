@@ -39,7 +39,7 @@ class Limits:
         self.present: Charge = dict.fromkeys(bounds, 0)
         """What the registered nodes add up to."""
         self.used: Charge = dict(self.present)
-        """That, with the machines on their way."""
+        """That, with the upcoming machines."""
         if not bounds:
             return
         for node in state.nodes.values():
@@ -63,7 +63,7 @@ class Limits:
             self._add_ignored_group(memory.groups[name])
 
     def _add_ignored_group(self, group: GroupMemory) -> None:
-        """Its template is not to be trusted, so its machines on their way count as the largest of any group."""
+        """Its template is not to be trusted, so its upcoming machines count as the largest of any group."""
         if group.report:
             upcoming = Machines(group.report, self._state.nodes.values()).unregistered
         else:

@@ -89,8 +89,8 @@ class AttemptPlanner:
     def _most_offered(self) -> Request:
         real = [(gpus, node.info.free) for node in self._with_gpus for gpus in node.inventory.gpus]
         with_room = [(gpus, free) for gpus, free in real if gpus.allocatable > gpus.used]
-        blueprints = [group.template_node for group in self.state.groups.values()]
-        planned = [(gpus, each.allocatable) for each in blueprints for gpus in each.inventory.gpus]
+        template_nodes = [group.template_node for group in self.state.groups.values()]
+        planned = [(gpus, each.allocatable) for each in template_nodes for gpus in each.inventory.gpus]
         offers = Counter(self._request_for(gpus, free) for gpus, free in with_room or real or planned)
         return offers.most_common(1)[0][0] if offers else _USUAL
 

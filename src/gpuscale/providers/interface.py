@@ -8,7 +8,7 @@ from gpuscale.model.machines import FailureKind, GroupReport
 
 
 class ProviderError(ClusterError):
-    """The message is the provider's own words; it ends up on the pods that wait."""
+    """The message is the provider's error message; it ends up on the pods that wait."""
 
     kind: ClassVar[FailureKind] = "other"
 

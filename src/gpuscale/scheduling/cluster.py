@@ -30,7 +30,7 @@ class Cluster:
         self.snapshot = snapshot
         self._undo: list[Callable[[], object]] = []
         self.regained: list[NodeInfo] = []
-        """Hosts that have got room back during the trial, for searches that remember where there was none."""
+        """Nodes that have got room back during the trial, for searches that remember where there was none."""
         snapshot.take_changes()
         self._rebuild()
 
@@ -124,7 +124,7 @@ class Cluster:
         self._undo += partial(self._enter, node), partial(self.regained.append, node)
 
     def place(self, pod_class: PodClass, pods: Sequence[Pod], node: NodeInfo, start: int, stop: int) -> int:
-        """Put as many of `pods[start:stop]` on the host as fit. Returns how many."""
+        """Put as many of `pods[start:stop]` on the node as fit. Returns how many."""
         stop = min(stop, len(pods))
         if self.filters.only_counts(pod_class):
             count = min(self.filters.room(pod_class, node), stop - start)
@@ -141,7 +141,7 @@ class Cluster:
     def occupy(
         self, pod_class: PodClass, pods: Sequence[Pod], node: NodeInfo, allocation: DeviceAllocation | None = None
     ) -> None:
-        """Put pods on a host without asking whether they fit."""
+        """Put pods on a node without asking whether they fit."""
         self._remember(node)
         free = node.free = dict(node.free)
         for name, amount in pod_class.requests.items():
@@ -165,7 +165,7 @@ class Cluster:
                 self._set_reach(use.shared_as, claim_reach(allocation, index, node))
 
     def vacate(self, pods: Sequence[Pod], node: NodeInfo) -> None:
-        """Take pods off a host, and free the claims that no other pod uses."""
+        """Take pods off a node, and free the claims that no other pod uses."""
         self._remember(node)
         self.regained.append(node)
         leaving = set(map(id, pods))

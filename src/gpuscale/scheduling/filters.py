@@ -68,7 +68,7 @@ class Filters:
         )
 
     def room(self, pod_class: PodClass, node: NodeInfo) -> int:
-        """How many fit, for a kind that `only_counts`."""
+        """How many fit, for a class that `only_counts`."""
         if pod_class.refusal or pod_class.rules.refusals(node):
             return 0
         free = node.free

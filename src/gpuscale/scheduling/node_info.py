@@ -15,7 +15,7 @@ _NOT_READY = {"False": "node.kubernetes.io/not-ready", "Unknown": "node.kubernet
 
 
 class NodeInfo:
-    """A real or a planned node. A change to the real one makes a new Host, so identity can key a cache."""
+    """A real or a planned node. A change to the real one makes a new NodeInfo, so identity can key a cache."""
 
     __slots__ = (
         "allocatable",

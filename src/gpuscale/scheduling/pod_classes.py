@@ -1,4 +1,4 @@
-"""Sorts pods into kinds: pods of one kind fit exactly the same nodes, so each kind is judged once."""
+"""Sorts pods into equivalence classes. Pods of one class fit the same nodes, so each class is judged once."""
 
 from dataclasses import dataclass
 from typing import NamedTuple

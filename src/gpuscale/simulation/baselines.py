@@ -90,7 +90,7 @@ class _FixedGroup:
     def __init__(self) -> None:
         self.nodes: list[Load] = []
         self._full: dict[int, int] = {}
-        """For each berth, how many nodes at the front are known to have no room for it."""
+        """For each slot, how many nodes at the front are known to have no room for it."""
 
     def find(self, slot: _Slot) -> Load | None:
         for place in range(self._full.get(id(slot), 0), len(self.nodes)):

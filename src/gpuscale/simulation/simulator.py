@@ -37,7 +37,7 @@ class Simulation:
         """The snapshot's own pods are work too, timed by their annotations. It is left as it was."""
         snapshot = snapshot.copy()
         for budget in list(snapshot.all(PodDisruptionBudget).values()):
-            snapshot.put(replace(budget, status=None))  # with no status, it is worked out afresh each time
+            snapshot.put(replace(budget, status=None))  # with no status, it is worked out again each time
         self._world = world = World(snapshot, start)
         self._controllers = Controllers(world, [*take_jobs(snapshot, {}), *jobs])
         self._records: list[ActionRecord] = []

@@ -138,7 +138,7 @@ def _load(snapshot: Snapshot, documents: Iterator[Document], origin: str) -> Non
                     put(obj)
                     continue
             except (msgspec.ValidationError, TypeError, RecursionError):
-                pass  # the long way mends it, or names the field
+                pass  # the long way fixes it, or names the field
         if kind := kind_of(document, origin):
             obj = decode_document(document, kind, origin)
             if is_wanted(obj):

@@ -11,7 +11,7 @@ from gpuscale.kube.client import ApiError, Client, path_of
 from gpuscale.kube.discovery import Discovery
 from gpuscale.model.codec import decode
 from gpuscale.model.config import STATUS_LABEL, StatusRecord
-from gpuscale.model.json_repair import mend
+from gpuscale.model.json_repair import repair_json
 from gpuscale.model.kinds import ALL_KINDS, KINDS, Kind
 from gpuscale.model.meta import Object
 from gpuscale.model.snapshot import Snapshot
@@ -33,8 +33,8 @@ class Unusable(NamedTuple):
 def decode_live(kind: Kind, api_version: str, raw: bytes | msgspec.Raw) -> Object | Unusable:
     """Never raises."""
     obj = _decoded(kind, api_version, raw)
-    if isinstance(obj, str) and (mended := mend(raw)) != bytes(raw):
-        raw, obj = mended, _decoded(kind, api_version, mended)
+    if isinstance(obj, str) and (repaired := repair_json(raw)) != bytes(raw):
+        raw, obj = repaired, _decoded(kind, api_version, repaired)
     if not isinstance(obj, str):
         return obj
     key, stand_in = salvage(kind, raw)

@@ -1,5 +1,8 @@
+from dataclasses import replace
+
 import pytest
 
+from gpuscale.planning.scale_down import planner
 from tests.control.scenes import draining, gaps, idle_node, kept, once, running, said, thin_service, until_tainted
 from tests.faults import faults
 from tests.faults.objects import DO_NOT_DISRUPT, DRAINING
@@ -341,3 +344,15 @@ def test_a_taint_that_must_stay_counts_toward_max_parallel_drains(make_world):
     world.run(100)
     assert [node.name for node in draining(world)] == ["a-0"]
     assert len(said(world, "drain")) == 1
+
+
+def test_a_command_waits_for_its_replacements(world, monkeypatch):
+    command = planner._command
+    monkeypatch.setattr(planner, "_command", lambda *arguments: replace(command(*arguments), replacements=("b-0",)))
+    world.add_pool("a", 1)
+    world.add_pool("b", least=1, driver_time=100)
+    world.start_replica()
+    world.run(115)
+    assert said(world, "drain") == []
+    world.run(10)
+    assert [each.node for each in said(world, "drain")] == ["a-0"]

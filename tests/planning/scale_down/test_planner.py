@@ -116,7 +116,7 @@ def test_one_budget_is_spent_across_the_whole_plan():
     ]
 
 
-def test_the_dearest_goes_first():
+def test_the_most_expensive_goes_first():
     nodes = [
         [group(name, price, H100), node(name, name, 8), pods(name, 3, on=name, gpus=1)]
         for name, price in (("a", 1), ("b", 9))
@@ -130,7 +130,7 @@ def test_small_partitions_are_gathered_on_one_node():
     assert sorted(fates(group("g"), nodes).values()) == ["goes", "goes", "goes", "needed"]
 
 
-def test_claims_are_allocated_afresh_not_just_counted():
+def test_claims_are_allocated_again_not_just_counted():
     large = mig_request("3g.20gb")
     blocked = [
         node("b"),

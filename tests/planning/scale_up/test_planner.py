@@ -256,7 +256,7 @@ def test_a_refusal_gives_the_limit_the_use_and_the_need():
     (waiting,) = plan_of(
         group("h", gpus=H100), node("n", gpus=4), policy(limits={"gpus": {"max": 10}}), pod("p", gpus=8)
     ).waiting
-    assert "limits.gpus is 10; 4 is in use or on its way, and growing needs 8 more" in waiting.summary
+    assert "limits.gpus is 10; 4 is in use or upcoming, and growing needs 8 more" in waiting.summary
 
 
 def test_under_a_limit_the_higher_priority_is_served():

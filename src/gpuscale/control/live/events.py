@@ -32,7 +32,7 @@ _REASONS = {
     "drain-abandoned": ("ScaleDownFailed", ""),
     "notice": ("Notice", ""),
 }
-"""For each deed: its reason on the node or group, and on the pods."""
+"""For each action: its reason on the node or group, and on the pods."""
 _BACKLOG = 5000
 _PODS_PER_STEP = 200
 _RETHINK_AFTER = 60.0

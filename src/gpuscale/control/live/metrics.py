@@ -1,6 +1,6 @@
 """Prometheus metrics."""
 
-from collections import Counter as Tally
+from collections import Counter as Counts
 from collections.abc import Mapping
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
@@ -69,13 +69,13 @@ class Metrics:
             counter.labels(*(entry.group, entry.reason)[:labels]).inc(entry.nodes or 1)
 
     def observe(self, state: ClusterState, plan: Plan, groups: Mapping[str, ManagedGroup], now: float) -> None:
-        counts = Tally[tuple[str, ...]](("waiting_pods", waiting.cause) for waiting in plan.waiting)
+        counts = Counts[tuple[str, ...]](("waiting_pods", waiting.cause) for waiting in plan.waiting)
         counts.update(("kept_nodes", kept.cause) for kept in plan.kept)
         counts.update(("planned_nodes", removal.group, "down") for removal in plan.scale_down)
         counts.update({("planned_nodes", up.group, "up"): up.add for up in plan.scale_up})
         values: dict[tuple[str, ...], float] = dict(counts)
         for name, group in state.groups.items():
-            spec, phases = group.spec, Tally(node.phase for node in group.nodes)
+            spec, phases = group.spec, Counts(node.phase for node in group.nodes)
             gpus = [each for node in group.nodes for each in node.inventory.gpus]
             obstacle = unavailable(group, state.policy, now)
             values |= {

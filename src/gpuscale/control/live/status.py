@@ -78,7 +78,7 @@ class StatusWriter:
             raise errors[0]
 
     def _mark_unreadable(self, name: str, why: str, now: float) -> None:
-        """Only its conditions change, so that what it had learned is still there once it is mended."""
+        """Only its conditions change, so that what it had learned is still there once it is fixed."""
         status = NodeGroupStatus(conditions=(_condition("Valid", why, "Invalid"),))
         if self._written.get((name, "")) != status:
             conditions = to_plain([_dated(status.conditions[0], NodeGroupStatus(), now)])

@@ -65,11 +65,11 @@ class FutilePurchases:
     ) -> bool:
         """Returns whether the plan must be made again."""
         before = managed.status
-        broken = self._give_back_broken_sets(managed, group, decision, state, now)
+        broken = self._delete_incomplete_sets(managed, group, decision, state, now)
         self._refuse_repeat(managed, decision, state, now)
         return broken or managed.status != before
 
-    def _give_back_broken_sets(
+    def _delete_incomplete_sets(
         self, managed: ManagedGroup, group: GroupInfo, decision: Decision, state: ClusterState, now: float
     ) -> bool:
         requests = managed.requests
@@ -143,7 +143,7 @@ class FutilePurchases:
         )
 
     def _note_unused(self, managed: ManagedGroup, request: NodeRequest, policy: PolicySpec, now: float) -> None:
-        """The brake on loops that no other rule foresees. Nodes that were on their way together count once."""
+        """Slows the loops that no other rule foresees. Nodes that were upcoming together count once."""
         group, rules = managed.group.name, policy.backoff
         if request.asked < self._last_unused.get(group, request.asked):
             return

@@ -145,7 +145,7 @@ def _link_breaks(link: str, node: NodeState, context: Context) -> Iterator[Break
             fix = "Install Node Feature Discovery, or give the node the label that the DaemonSet selects."
             yield Break(f"{which} selects {unselected.subject}, which the node lacks", fix)
         elif not refusals and (event := context.last_event(daemon_set, "FailedCreate")):
-            yield Break(f"{which} cannot create its pod: {event.message}", "Mend what the message names.")
+            yield Break(f"{which} cannot create its pod: {event.message}", "Fix what the message names.")
 
 
 def _pod_break(link: str, pod: Pod, node: NodeState, context: Context) -> Break:

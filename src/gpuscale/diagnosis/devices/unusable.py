@@ -95,7 +95,7 @@ def _tainted_devices(pod_class: PodClass, node: NodeInfo, context: Context) -> F
     )
     if tainted := [f"{device.name} ({taint})" for device in devices for taint in device.taints if taint.blocks]:
         fix = _log_fix(
-            node, context, "Mend the device, or tolerate the taint in the request. The driver's log has the fault"
+            node, context, "Fix the device, or tolerate the taint in the request. The driver's log has the fault"
         )
         return Finding("gpus-unhealthy", f"it would fit on {node.name} but for the taint on {listed(tainted)}", fix=fix)
     return None

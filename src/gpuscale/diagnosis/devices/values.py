@@ -65,8 +65,8 @@ def _respelling(selector: str, devices: _Found) -> str:
         alike = sorted(text for text in holders if literal.lower() in text.lower())[:20]
         for text in filter(None, (*alike, nearest(literal, holders, 0.8))):
             layout, device = holders[text]
-            mended = selector.replace(f"'{literal}'", f"'{text}'").replace(f'"{literal}"', f'"{text}"')
-            if layout.select([mended], device) is True:
+            repaired = selector.replace(f"'{literal}'", f"'{text}'").replace(f'"{literal}"', f'"{text}"')
+            if layout.select([repaired], device) is True:
                 return f"Write '{text}' in place of '{literal}'."
     return ""
 

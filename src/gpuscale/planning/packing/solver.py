@@ -64,7 +64,7 @@ def _cost(problem: Problem, bins: Sequence[Pattern]) -> float:
 
 
 def _repacked(problem: Problem, freed: list[Pattern], kept: list[Pattern]) -> list[Pattern]:
-    """The freed bins' items packed afresh, in the room that the others leave; or as they were, if that is cheaper."""
+    """The freed bins' items packed again, in the room that the others leave; or as they were, if that is cheaper."""
     demand: Counter[int] = Counter()
     for _, held in freed:
         demand.update(dict(held))

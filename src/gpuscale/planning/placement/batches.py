@@ -1,4 +1,4 @@
-"""Pods of one kind, placed by count."""
+"""Pods of one class, placed by count."""
 
 from collections.abc import Iterable
 
@@ -30,7 +30,7 @@ class Batch:
         return self.pods[self.done :]
 
     def put(self, cluster: Cluster, node: NodeInfo, most: int | None = None) -> int:
-        """Seat the next pods on a host, as many as fit. A roll-back unseats them."""
+        """Place the next pods on a node, as many as fit. A roll-back takes them off."""
         start = self.done
         count = cluster.place(self.pod_class, self.pods, node, start, len(self.pods) if most is None else start + most)
         if count:

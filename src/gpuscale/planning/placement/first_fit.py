@@ -1,4 +1,4 @@
-"""First fit over a list of hosts, without trying each kind of pod on each host."""
+"""First fit over a list of nodes, without trying each class of pod on each node."""
 
 import operator
 from collections.abc import Iterable
@@ -11,9 +11,9 @@ from gpuscale.scheduling.refusal import CLAIMS, UNKNOWN, Refusal
 
 _FAN = 8
 _Span = tuple[int, int]
-"""The first of a run of hosts, and its length."""
+"""The first of a run of nodes, and its length."""
 _Room = tuple[float, float]
-"""The most CPU and the most memory that any host of a span has free."""
+"""The most CPU and the most memory that any node of a span has free."""
 _NONE: _Room = (-1, -1)
 _UNSEEN: _Room = (float("inf"), float("inf"))
 
@@ -24,12 +24,12 @@ class _Search(NamedTuple):
     need: _Room
     domains: tuple[str, frozenset[str]] | None
     goal: int
-    """The search ends once this many of the batch are seated."""
+    """The search ends once this many of the batch are placed."""
 
 
 class FirstFit:
-    """Kinds that differ only in CPU and memory form a family. For each family, a tree over the hosts remembers how
-    much room each span has left among the hosts that can take it at all, so that full spans are skipped whole."""
+    """Classes that differ only in CPU and memory form a family. For each family, a tree over the nodes remembers how
+    much room each span has left among the nodes that can take it at all, so that full spans are skipped whole."""
 
     def __init__(self, cluster: Cluster, nodes: Iterable[NodeInfo] = ()) -> None:
         self._cluster = cluster
@@ -50,7 +50,7 @@ class FirstFit:
             self._width *= _FAN
 
     def place(self, batch: Batch) -> bool:
-        """Seat as many as fit. Returns whether that is all."""
+        """Place as many as fit. Returns whether that is all."""
         pod_class = batch.pod_class
         if batch.left and self._nodes and pod_class.refusal is None:
             regained = self._cluster.regained
@@ -62,7 +62,7 @@ class FirstFit:
             need = pod_class.requests.get("cpu", 0), pod_class.requests.get("memory", 0)
             topology_rules = self._cluster.filters.topology_rules(pod_class)
             before = -1
-            # Under rules about other pods, filling one domain can reopen a host that was passed over.
+            # Under rules about other pods, filling one domain can reopen a node that was passed over.
             while batch.left and (before < 0 or (topology_rules.keys and batch.done > before)):
                 before, domains = batch.done, topology_rules.open_domains()
                 rooms = self._rooms.setdefault((pod_class.rules, pod_class.claims, others, domains), {})
@@ -124,7 +124,7 @@ class FirstFit:
             return _room_of(node)
         if (answer.fatal or answer.cause == UNKNOWN) and filters.check(pod_class, node) == answer:
             batch.obstacle = answer
-        # Devices beyond the node, and claims shared with other pods, can come free with no change to this host.
+        # Devices beyond the node, and claims shared with other pods, can come free with no change to this node.
         local = all(view.pool.node_name for view in node.views) and not any(use.shared_as for use in pod_class.claims)
         return _NONE if answer.cause == CLAIMS and not answer.fatal and local else _room_of(node)
 

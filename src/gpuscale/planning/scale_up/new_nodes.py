@@ -69,7 +69,7 @@ class NewNodes:
                 option.unavailable = None
 
     def room(self, option: ExpansionOption, *, blind: bool = False) -> int:
-        """How many more purchases the offer allows. `blind` does not insist on knowing what the nodes will be."""
+        """How many more purchases the option allows. `blind` does not insist on knowing what the nodes will be."""
         if option.unavailable or (option.template_node.template.problem and not blind):
             return 0
         room = (option.group.spec.max_size - self.sizes[option]) // option.nodes
@@ -85,12 +85,12 @@ class NewNodes:
         return (self.step or 0) - self.added
 
     def obstacle(self, option: ExpansionOption) -> Obstacle | None:
-        """Why the offer has no room."""
+        """Why the option has no room."""
         for name, most in self.limits.most.items():
             used, need = self.limits.used[name], option.charge[name]
             if need and used + need > most:
                 limit, use, more = (show_limit(name, amount) for amount in (most, used, need))
-                summary = f"limits.{name} is {limit}; {use} is in use or on its way, and growing needs {more} more"
+                summary = f"limits.{name} is {limit}; {use} is in use or upcoming, and growing needs {more} more"
                 return Obstacle(option.name, "limit-reached", summary)
         if self.step is not None and self.step_room < option.nodes:
             summary = (
@@ -103,7 +103,7 @@ class NewNodes:
         return option.unavailable
 
     def similar_groups(self, option: ExpansionOption) -> list[ExpansionOption]:
-        """The offer and its equals in other zones."""
+        """The option and its equals in other zones."""
         if option not in self._similar:
             self._similar[option] = [other for other in self.options if other is option or option.is_similar_to(other)]
         return self._similar[option]
@@ -139,7 +139,7 @@ class NewNodes:
         self._count(self.planned.pop().option, -1)
 
     def add_with_pods(self, option: ExpansionOption, assignment: NodeAssignment) -> bool:
-        """Buy from the smallest of the offer's twins on which the scheduler model confirms the whole load."""
+        """Buy from the smallest of the similar groups on which the scheduler model confirms all the pods."""
         similar_groups = self.similar_groups(option)
         for similar in (
             sorted(similar_groups, key=self.sizes.__getitem__) if len(similar_groups) > 1 else similar_groups

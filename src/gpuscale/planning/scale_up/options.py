@@ -68,7 +68,7 @@ class ExpansionOption:
         template = self.template_node.template
         if template.problem:
             return Refusal("unknown", f"its new nodes cannot be predicted: {template.problem}")
-        # A gang that is confined to the next new unit or host selects a label that only that purchase will have.
+        # A gang that is confined to the next new unit or node selects a label that only that purchase will have.
         selector = pod_class.sample.spec.node_selector or {}
         confined = {k: v for k, v in selector.items() if v in self.new_domains}
         fit = self.template_node.fit(pod_class, confined)

@@ -150,7 +150,7 @@ class Placer:
         self.expanders.add_for(batches)
 
     def _may_repack(self, batches: Sequence[Batch], start: int) -> bool:
-        """Only if first fit put some pods on the nodes on their way, and left others that a node could hold."""
+        """Only if first fit put some pods on the upcoming nodes, and left others that a node could hold."""
         stuck = any(
             batch.left and any(self.new_nodes.fit(option, batch) for option in self.new_nodes.options)
             for batch in batches
@@ -160,7 +160,7 @@ class Placer:
         )
 
     def _repack(self, batches: Sequence[Batch]) -> list[Batch]:
-        """First fit seldom finds a tight packing again. Planning as if the nodes on their way had not been ordered
+        """First fit seldom finds a tight packing again. Planning as if the upcoming nodes had not been ordered
         does, since the same pods get the same plan; its nodes are then matched with those."""
         new_nodes, cluster = self.new_nodes, self.cluster
         empty: dict[str, list[NodeInfo]] = {}

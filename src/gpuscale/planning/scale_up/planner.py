@@ -179,8 +179,8 @@ class _ScaleUp:
             )
         for node, pods in placements_of(self._batches).items():
             if group := self._upcoming.get(node):
-                which = "a new node" if node.is_template else f"node {node.name}"
-                self._wait(pods, "node-starting", f"{which} of group {group} is upcoming and will hold it")
+                which = "an upcoming node" if node.is_template else f"the upcoming node {node.name}"
+                self._wait(pods, "node-starting", f"{which} of group {group} will hold it")
 
     def _wait(self, pods: Sequence[Pod], cause: str, summary: str, obstacles: list[Obstacle] | None = None) -> None:
         self._waiting += (Waiting(pod.key, cause, summary, obstacles or []) for pod in pods)

@@ -1,4 +1,4 @@
-"""Nodes on their way, as capacity, and the pods that they were bought for."""
+"""Upcoming nodes, as capacity, and the pods that they were bought for."""
 
 from collections import Counter
 from collections.abc import Container, Iterable, Mapping, Sequence
@@ -47,7 +47,7 @@ def add_upcoming_nodes(cluster: Cluster, option: ExpansionOption, awaited: Conta
         for each in starting
     ]
     nodes += [template_node.add_node(f"{group.name}#coming-{i}", *join(None)) for i in range(group.unregistered)]
-    # A unit that stays short never gets its devices. Unit by unit, so that promises fall as they were made.
+    # A unit that stays short never gets its devices. Unit by unit, so that nominations fall as they were made.
     return sorted(
         (h for h in nodes if members[h.labels[unit.label]] >= unit.size),
         key=lambda h: list(members).index(h.labels[unit.label]),
@@ -57,7 +57,7 @@ def add_upcoming_nodes(cluster: Cluster, option: ExpansionOption, awaited: Conta
 def match_nominations(
     nominations: Sequence[Nomination], upcoming: Mapping[NodeInfo, str], cluster: Cluster
 ) -> dict[NodeInfo, Nomination]:
-    """A promise stays with the node that it has; the others go to their group's nodes in order."""
+    """A nomination stays with the node that it has; the others go to their group's nodes in order."""
     matched = {cluster.nodes[p.node]: p for p in nominations if p.node in cluster.nodes}
     spare: dict[str, list[NodeInfo]] = {}
     for node, group in reversed(list(upcoming.items())):
@@ -72,7 +72,7 @@ def match_nominations(
 def nominated_nodes(
     matched: Mapping[NodeInfo, Nomination], pods: Iterable[Pod], cluster: Cluster
 ) -> dict[str, NodeInfo]:
-    """Where each pod is expected. A nomination is a promise that outlives the controller that made it."""
+    """Where each pod is expected. Its nominatedNodeName outlives the controller that made it."""
     placements = {key: node for node, nomination in matched.items() for key in nomination.pods}
     for pod in pods:
         if pod.status.nominated_node_name in cluster.nodes:

@@ -51,7 +51,7 @@ class InstanceGroup:
         self._lock = threading.Lock()
         self._writes: list[_Write] = []
         self._refusal: Failure | None = None
-        """Of a resize that was accepted and then failed. What it would have added stays unfilled until taken back."""
+        """Of a resize that was accepted and then failed. What it would have added stays unfilled until cancelled."""
         self._refused = 0
         self._doubtful = (0.0, 0)
         self._pool_rival = (0.0, "")
@@ -95,7 +95,7 @@ class InstanceGroup:
             self._delete(list(view.unfilled), view.target)
             listed = len(view.unfilled) + sum(machine.state != "deleting" for machine in view.machines.values())
             if self._writes and listed < view.target:
-                raise ProviderError(f"{self._spec.instance_group} has not yet named the instances to take back")
+                raise ProviderError(f"{self._spec.instance_group} has not yet named the instances to cancel")
 
     def template(self) -> NodeTemplate | None:
         with self._lock, translated():

@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 RUN_FOR = "sandbox.gpuscale.dev/run-for"
 STOP_TIME = "sandbox.gpuscale.dev/stop-time"
 _HEARTBEAT = 10.0
-_REPEAT_AFTER = 2.0  # a chore that is done stays on the list until the watch catches up
+_REPEAT_AFTER = 2.0  # a task that is done stays on the list until the watch catches up
 
 
 class Kubelet:

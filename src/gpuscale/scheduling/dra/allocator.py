@@ -32,7 +32,7 @@ class AllocatedSlot(NamedTuple):
 class DeviceAllocation(NamedTuple):
     picks: tuple[AllocatedSlot, ...] = ()
     usages: tuple[DeviceUsage, ...] = ()
-    """For each view, its pool's ledger afterwards."""
+    """For each view, its pool's usage afterwards."""
     guessed: bool = False
     """It rests on an attribute that only a real node can show."""
 

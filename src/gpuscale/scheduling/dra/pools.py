@@ -44,7 +44,7 @@ class Pool:
         return "/".join(self.key)
 
     def record(self, results: Iterable[AllocatedDevice], sign: int = 1) -> None:
-        """Enter allocated devices in the ledger, or with a sign of -1 strike them out."""
+        """Record allocated devices as used, or with a sign of -1 as free again."""
         usage, layout = self.usage, self.layout
         for result in results:
             index = layout.index_of.get(result.device)

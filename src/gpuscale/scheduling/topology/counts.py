@@ -72,7 +72,7 @@ class TopologyCounts:
         self.anti_affinity_keys: set[str] = set()
         """The pod labels that some anti-affinity term reads."""
         self.version = 0
-        """Changes when tallies and repellers handed out earlier no longer suffice."""
+        """Changes when counts handed out earlier no longer suffice."""
         self.forget_counts()
 
     def forget_counts(self) -> None:
@@ -86,7 +86,7 @@ class TopologyCounts:
         return len(self._anti_affinity)
 
     def expect(self, pod: Pod) -> None:
-        """Learn of a pod's anti-affinity before it is placed, so that the pods it repels are told apart from others."""
+        """Learn of a pod's anti-affinity before it is placed, to tell the pods that it keeps away from others."""
         for term in anti_affinity_terms(pod):
             self._anti_affinity_counts(term)
 

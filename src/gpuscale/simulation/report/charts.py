@@ -124,5 +124,5 @@ def _svg(draw: Callable[[Axes], None], height: float) -> str:
         draw(figure.add_axes((0.1, 0.5 / height, 0.88, 1 - 0.78 / height)))
         figure.savefig(out, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     text = out.getvalue()
-    # Groups are numbered afresh in each chart, and a page must not repeat an id.
+    # Groups are numbered again in each chart, and a page must not repeat an id.
     return re.sub(r'<g id="[^"]*"', "<g", text[text.index("<svg") :])

@@ -14,7 +14,7 @@ from gpuscale.planning.scale_up.options import ExpansionOption
 
 
 class _Candidate:
-    """All the waiting pods that one group, with its twins, can take."""
+    """All the waiting pods that one group, with similar ones, can take."""
 
     def __init__(
         self, new_nodes: NewNodes, state: ClusterState, batches: Sequence[Batch], options: list[ExpansionOption]

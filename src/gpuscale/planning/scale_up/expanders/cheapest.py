@@ -57,7 +57,7 @@ class Cheapest:
     def _problem(
         self, batches: Sequence[Batch], options: Sequence[ExpansionOption]
     ) -> tuple[list[list[Batch]], list[ExpansionOption], Problem]:
-        """Batches that fit every offer alike are one item."""
+        """Batches that fit every option alike are one item."""
         new_nodes = self._new_nodes
         options = [option for option in options if option.nodes == 1 and new_nodes.room(option)]
         alike: dict[object, list[Batch]] = {}

@@ -10,7 +10,7 @@ from gpuscale.planning.scale_up.options import ExpansionOption
 from gpuscale.scheduling.node_info import NodeInfo
 from gpuscale.scheduling.refusal import Refusal
 
-_MISSES = 1000  # with thousands of kinds, a nearly full node is not tried against all of them
+_MISSES = 1000  # with thousands of classes, a nearly full node is not tried against all of them
 
 _Queues = dict[ExpansionOption, deque[Batch]]
 
@@ -22,7 +22,7 @@ def pack_greedily(new_nodes: NewNodes, batches: Sequence[Batch], options: Sequen
     for option in options:
         shares = {b: max(fit.shares.values()) for b in batches if b.left and (fit := new_nodes.fit(option, b))}
         queue = deque(sorted(shares, key=shares.__getitem__, reverse=True))
-        # Twins that suit the same pods share a queue, and only one of them need be tried.
+        # Similar groups that suit the same pods share a queue, and only one of them need be tried.
         queues[option] = next(
             (queues[similar] for similar in new_nodes.similar_groups(option) if queues.get(similar) == queue), queue
         )
@@ -41,7 +41,7 @@ def pack_greedily(new_nodes: NewNodes, batches: Sequence[Batch], options: Sequen
         ):
             pass
         if with_topology_rules:
-            # A pod in a new domain can make room for its kind on the earlier nodes.
+            # A pod in a new domain can make room for its class on the earlier nodes.
             planned.extend(node for planned_node in new_nodes.planned[start:] for node in planned_node.nodes)
             start = len(new_nodes.planned)
             for batch in constrained:

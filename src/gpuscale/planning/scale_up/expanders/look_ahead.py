@@ -1,4 +1,4 @@
-"""When pods arrive one by one, the cheapest node for each is dear in the end: a larger one often costs less per pod.
+"""When pods arrive one by one, the cheapest node for each costs more in the end: a larger one is often cheaper per pod.
 
 The pods that run now are the forecast of those to come.
 """
@@ -24,7 +24,7 @@ def larger_node_if_cheaper_per_pod(
     cheapest: ExpansionOption,
     options: Sequence[ExpansionOption],
 ) -> ExpansionOption | None:
-    """A dearer node for this load that costs less per pod once pods like the running ones fill it."""
+    """A more expensive node for these pods that costs less per pod once pods like the running ones fill it."""
     spend = sum((option.price or 0) * option.group.size for option in new_nodes.options)
     ceiling = cheapest.cost + state.policy.look_ahead * spend
     # A guess never takes the last room under a limit.

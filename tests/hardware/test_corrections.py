@@ -28,7 +28,7 @@ def real(*arguments, labels=None, **fields):
 
 def compare(declared, *objects, started=True):
     state = Planner(snapshot_of(declared, *objects)).cluster_state(ControllerMemory(), NOW_SECONDS)
-    template = state.groups["g"].uncorrected
+    template = state.groups["g"].uncorrected.template
     correction = find_correction(template, state.nodes["n"].info, (), started=started)
     return correction and (correction.message.removeprefix("node n came with "), corrected(template, correction))
 

@@ -487,3 +487,6 @@ spec:
                     failures:
                       description: 'Failures in a row. Default: 1.'
                       type: integer
+                    size:
+                      description: How many members the gang needed. One of that name that needs fewer does not wait.
+                      type: integer

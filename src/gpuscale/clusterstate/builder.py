@@ -11,6 +11,7 @@ from gpuscale.clusterstate.cache import StateCache
 from gpuscale.clusterstate.machines import Machines
 from gpuscale.clusterstate.memory import ControllerMemory, GroupMemory
 from gpuscale.clusterstate.nodes import NodeState, Phase, phase_of
+from gpuscale.clusterstate.retries import is_waiting
 from gpuscale.clusterstate.state import ClusterState, GroupInfo
 from gpuscale.clusterstate.template_learning import learn_from, sample_nodes
 from gpuscale.clusterstate.template_nodes import TemplateNode
@@ -102,15 +103,18 @@ def _group_info(
     deadline = (group.spec.max_node_provision_time or snapshot.policy.max_node_provision_time).seconds
     samples = sample_nodes(group, status.learned_template, known.template, nodes, now - deadline, cache)
     learned = learn_from(group, samples, cache) if samples else status.learned_template
-    template = uncorrected = cache.get(
+    template = cache.get(
         (name, "template"), (learned, known.template), partial(build_template, group, learned, known.template)
     )
-    if (fix := status.template_correction) and (fix.until is None or now < epoch(fix.until)):
-        template = cache.get((name, "corrected"), (uncorrected, fix), partial(corrected, uncorrected, fix))
-    template_node = _template_node(group, template, samples, cluster, inventories, cache)
+    template_node = uncorrected = _template_node("uncorrected", group, template, samples, cluster, inventories, cache)
+    if (fix := status.template_correction) and is_waiting(fix, now):
+        template = cache.get((name, "corrected"), (template, fix), partial(corrected, template, fix))
+        template_node = _template_node("corrected", group, template, samples, cluster, inventories, cache)
 
     for index, node in enumerate(nodes):
         phase = phase_of(node, template, group.spec.startup_taints, young=now - node.created < deadline)
+        if phase is Phase.READY and node.name in known.settling:
+            phase = Phase.STARTING
         nodes[index] = node.in_phase(
             Phase.SURPLUS if phase is Phase.STARTING and node.name in memory.surplus else phase
         )
@@ -142,6 +146,7 @@ def _group_info(
 
 
 def _template_node(
+    which: str,
     group: NodeGroup,
     template: Template,
     samples: Sequence[NodeState],
@@ -153,7 +158,7 @@ def _template_node(
     running = [pod for pod in samples[0].pods if pod.belongs_to_node] if samples else []
     daemon_sets = [(key, each.spec) for key, each in snapshot.all(DaemonSet).items()]
     return cache.get(
-        (group.name, "template node"),
+        (group.name, f"{which} node"),
         (template, cluster.pod_classes, daemon_sets, sorted(map(daemon_key, running))),
         lambda: TemplateNode(cluster, group, template, daemon_pods(snapshot, running), inventories),
     )

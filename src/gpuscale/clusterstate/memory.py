@@ -28,6 +28,8 @@ class GroupMemory(NamedTuple):
     """Machines of the report's target that have missed their deadline, and so are not capacity."""
     provider_error: str = ""
     """Why it can be neither grown nor shrunk just now."""
+    settling: frozenset[str] = frozenset()
+    """New nodes that count as starting a little longer, since a label may yet come or a taint go."""
 
 
 @dataclass(frozen=True)

@@ -86,8 +86,12 @@ def phase_of(node: NodeState, template: Template, startup_taints: Sequence[str],
     booted = DEVICES_SEEN in node_info.node.metadata.annotations
     if not node.ready:
         return Phase.STARTING if young and not booted else Phase.UNREADY
-    lacking = not template.required <= node.inventory.offered or node.hides_gpus
-    if lacking and (booted or _pods_hold_devices(node) or (not young and _shows_traces_of_devices(node_info))):
+    missing = template.required - node.inventory.offered
+    if missing and booted:
+        missing = frozenset(name for name in missing if not _declared_later(name, node, template))
+    if (missing or node.hides_gpus) and (
+        booted or _pods_hold_devices(node) or (not young and _shows_traces_of_devices(node_info))
+    ):
         # A pool that is being republished has its own name.
         return Phase.READY if node.inventory.broken_pool else Phase.DEVICES_MISSING
     tainted = bool(node_info.taints) and any(
@@ -95,11 +99,16 @@ def phase_of(node: NodeState, template: Template, startup_taints: Sequence[str],
     )
     if young and not booted and (tainted or node.awaits(template)):
         return Phase.STARTING
-    if not node.inventory.broken_pool and not template.required <= node.inventory.offered:
+    if not node.inventory.broken_pool and missing:
         return Phase.FAILED_BOOT
     if tainted:
         return Phase.UNREADY if booted else Phase.FAILED_BOOT
     return Phase.STARTING if node.held else Phase.READY
+
+
+def _declared_later(name: str, node: NodeState, template: Template) -> bool:
+    """The node booted without this resource: the kubelet would have kept its name."""
+    return name in template.allocatable and not is_accelerator(name) and name not in node.object.status.capacity
 
 
 def _pods_hold_devices(node: NodeState) -> bool:

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable
 
-from gpuscale.model.config import NodeGroupStatus, Retry, RetryReason
+from gpuscale.model.config import Backoff, NodeGroupStatus, Retry, RetryReason, TemplateCorrection
 from gpuscale.model.duration import show_duration
 from gpuscale.model.meta import epoch
 from gpuscale.model.pods import Pod
 
 
-def is_waiting(retry: Retry, now: float) -> bool:
-    return retry.until is None or now < epoch(retry.until)
+def is_waiting(wait: Retry | Backoff | TemplateCorrection, now: float) -> bool:
+    return wait.until is None or now < epoch(wait.until)
 
 
 def describe(retry: Retry, now: float) -> str:

@@ -21,7 +21,7 @@ class GroupInfo:
     """Without what was learned under another template or provider."""
     digest: str
     learned: NodeTemplate | None
-    uncorrected: Template
+    uncorrected: TemplateNode
     template_node: TemplateNode
     provision_time: float
     nodes: Sequence[NodeState]

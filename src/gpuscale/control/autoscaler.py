@@ -121,7 +121,7 @@ class Autoscaler:
             again = self._scale_up.carry_out(decision, state)
         except ClusterError as error:
             again, self._retry_at = False, self._note_failure(error, state.now)
-        self.scale_down.backoff.note_purchase(self._scale_up.bought_for, self.groups, state.policy, state.now)
+        self.scale_down.backoff.note_purchase(self._scale_up.bought, self.groups, state.policy, state.now)
         return again
 
     def _report_dry_runs(self, state: ClusterState) -> list[Command]:

@@ -67,19 +67,20 @@ def postpone(
     wait: Callable[[int], float | None],
     now: float,
     elsewhere: int = 0,
+    size: int = 0,
 ) -> Retry | None:
     """`wait` gets the failures in a row. Names that are waiting already go on as they are; None if that is all.
 
     `elsewhere` is how often they have failed so in other groups.
     """
     earlier = [retry for retry in managed.status.retries if retry.reason == reason]
-    due = set(names).difference(*(retry.names for retry in earlier if is_waiting(retry, now)))
+    due = set(names).difference(*(retry.names for retry in earlier if is_waiting(retry, now) and retry.size <= size))
     if not due:
         return None
     failures = 1 + max(failures_of(managed, reason, due), elsewhere)
     seconds = wait(failures)
     retry = Retry(
-        reason, tuple(sorted(due)), message[:1000], None if seconds is None else moment(now + seconds), failures
+        reason, tuple(sorted(due)), message[:1000], None if seconds is None else moment(now + seconds), failures, size
     )
     forget(managed, now, lambda its_reason, name: its_reason == reason and name in due)
     managed.set_status(retries=(*managed.status.retries, retry))

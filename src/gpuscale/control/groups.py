@@ -64,7 +64,8 @@ class ManagedGroup:
     @property
     def memory(self) -> GroupMemory:
         overdue = len(self.requests.at(Stage.UNFILLED, Stage.UNREGISTERED))
-        return GroupMemory(self.status, self.report, self.template, overdue, self.provider_error)
+        settling = frozenset(each.node for each in self.requests.at(Stage.REGISTERED) if each.differs_since is not None)
+        return GroupMemory(self.status, self.report, self.template, overdue, self.provider_error, settling)
 
     def update(self, group: NodeGroup) -> None:
         if group.spec.provider != self.group.spec.provider:

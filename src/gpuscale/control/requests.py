@@ -9,6 +9,7 @@ from gpuscale.clusterstate.machines import Machines
 from gpuscale.clusterstate.memory import Nomination
 from gpuscale.clusterstate.nodes import NodeState, Phase
 from gpuscale.clusterstate.state import GroupInfo
+from gpuscale.hardware.corrections import find_correction
 from gpuscale.model.nodes import Node
 from gpuscale.model.snapshot import Snapshot
 
@@ -34,7 +35,7 @@ class Event(Enum):
     MACHINE_LOST = auto()
     NODE_SEEN = auto()
     NODE_STARTED = auto()
-    POD_LANDED = auto()
+    PUT_TO_USE = auto()
     FAILED = auto()
     SET_BROKEN = auto()
     NODE_KEPT = auto()
@@ -57,11 +58,11 @@ TRANSITIONS: Mapping[Stage, Mapping[Event, Stage]] = {
         Event.SET_BROKEN: Stage.SURPLUS,
         Event.FAILED: Stage.FAILED_BOOT,
     },
-    Stage.READY: {Event.POD_LANDED: Stage.USED, Event.SET_BROKEN: Stage.SURPLUS},
+    Stage.READY: {Event.PUT_TO_USE: Stage.USED, Event.SET_BROKEN: Stage.SURPLUS},
     Stage.UNFILLED: {Event.MACHINE_SEEN: Stage.LAUNCHED, Event.NODE_SEEN: Stage.REGISTERED},
     Stage.UNREGISTERED: {Event.NODE_SEEN: Stage.REGISTERED, Event.MACHINE_LOST: Stage.REQUESTED},
     Stage.FAILED_BOOT: {Event.NODE_STARTED: Stage.READY},
-    Stage.SURPLUS: {Event.NODE_KEPT: Stage.REGISTERED},
+    Stage.SURPLUS: {Event.NODE_KEPT: Stage.REGISTERED, Event.PUT_TO_USE: Stage.USED},
 }
 """ENDED leads from any stage to GONE. Any other event that is not listed changes nothing."""
 _NO_NODE_YET = (Stage.REQUESTED, Stage.LAUNCHED)
@@ -96,6 +97,12 @@ class NodeRequest:
     node: str = ""
     in_plan: bool = False
     """Whether a plan has spoken of its node by name."""
+    differs_since: float | None = None
+    """Since when its node has been up, and with other labels or taints than the template."""
+    stranded_since: float | None = None
+    """Since when the gang that it was bought for has been incomplete."""
+    unneeded: bool = False
+    """Whether the last plan removes its node."""
     judged: bool = False
     """Whether it has been found to be bought in vain. That counts only once."""
     pods_ran: bool = False
@@ -202,20 +209,27 @@ class NodeRequests:
         if node is None or (request.stage is Stage.USED and not request.purpose.pods and not node.held):
             self.signal(request, Event.ENDED, now)
             return
+        used = any(not pod.belongs_to_node for pod in self._snapshot.pods_on(request.node).values())
         if node.phase is Phase.READY or node.has_started(group.template, group.spec.startup_taints):
-            self.signal(request, Event.NODE_STARTED, now)
-        elif (
-            trust_absence
-            and node.phase in (Phase.FAILED_BOOT, Phase.UNREADY)
-            and (Node, request.node) not in self._snapshot.invalid
-        ):
-            self.signal(request, Event.FAILED, now)
-        if any(not pod.belongs_to_node for pod in self._snapshot.pods_on(request.node).values()):
-            self.signal(request, Event.POD_LANDED, now)
+            if used or not _is_settling(request, node, group, now):
+                request.differs_since = None
+                self.signal(request, Event.NODE_STARTED, now)
+            elif request.differs_since is None:
+                request.differs_since = now
+        else:
+            request.differs_since = None
+            failed = node.phase in (Phase.FAILED_BOOT, Phase.UNREADY)
+            if trust_absence and failed and (Node, request.node) not in self._snapshot.invalid:
+                self.signal(request, Event.FAILED, now)
+        if used:
+            self.signal(request, Event.PUT_TO_USE, now)
 
     def deadlines(self, group: GroupInfo, nodes: Mapping[str, NodeState]) -> Iterator[float]:
         for request in self.at(*_NO_NODE_YET, Stage.REGISTERED):
             yield (nodes[request.node].created if request.node in nodes else request.since) + group.provision_time
+        for request in self.open:
+            since = (request.differs_since, request.stranded_since)
+            yield from (at + settling_time(group) for at in since if at is not None)
 
     def nominations(self, *, in_units: bool) -> Iterator[Nomination]:
         """Which machines form a unit is the provider's choice, so the planner matches those by their unit label."""
@@ -236,6 +250,21 @@ class NodeRequests:
             its = named.get(request.node) or in_order.get(request) or Nomination(self._group, "", ())
             request.purpose = request.purpose.followed_by(its)
             request.in_plan = bool(request.node)
+
+
+def settling_time(group: GroupInfo) -> float:
+    """How long a label may take to come, a taint to go, or a gang's member to be made again."""
+    return min(90.0, 0.4 * group.provision_time)
+
+
+def _is_settling(request: NodeRequest, node: NodeState, group: GroupInfo, now: float) -> bool:
+    if request.stage is not Stage.REGISTERED or request.digest != group.digest:
+        return False
+    if request.differs_since is not None and now >= request.differs_since + settling_time(group):
+        return False
+    template = group.template
+    found = find_correction(template, node.info, group.spec.startup_taints, started=True)
+    return found is not None and bool(set(found.pieces).difference(template.allocatable, template.slices))
 
 
 def _came_since_last_scale_up(node: NodeState, group: GroupInfo) -> bool:

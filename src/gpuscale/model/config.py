@@ -147,6 +147,7 @@ class Retry(Struct, frozen=True):
     message: str = ""
     until: datetime | None = None
     failures: int = 1
+    size: int = 0
 
 
 class TemplateCorrection(Struct, frozen=True):

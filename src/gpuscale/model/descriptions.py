@@ -112,6 +112,7 @@ DESCRIPTIONS: dict[type, dict[str, str]] = {
         "message": "The same, in words.",
         "until": "When the wait ends. Left out if it lasts as long as they do.",
         "failures": "Failures in a row.",
+        "size": "How many members the gang needed. One of that name that needs fewer does not wait.",
     },
     config.Backoff: {
         "until": "The group is not grown before this time.",

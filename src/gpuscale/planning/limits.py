@@ -94,7 +94,9 @@ class Limits:
         return charge
 
     def _new_node_charge(self, group: GroupInfo) -> Charge:
-        return _charge(group.template_node.allocatable, group.template_node.inventory, group)
+        """A correction lowers what a new node is trusted to hold, not what it may turn out to have."""
+        least, most = (_charge(n.allocatable, n.inventory, group) for n in (group.template_node, group.uncorrected))
+        return least | {name: max(amount, least.get(name, 0)) for name, amount in most.items()}
 
     def _spanning_charge(self, group: GroupInfo) -> Charge:
         return {f"devices.{name}": amount for name, amount in group.template_node.unit_charges.items()}

@@ -1,108 +1,16 @@
 """What is done when a node does not do what it was bought for."""
 
 import math
-from functools import partial
 
 import pytest
 
 from gpuscale.control.requests import TRANSITIONS, Stage
 from tests.control.scenes import condition, gaps, running, said, status, waiting
-from tests.faults.objects import GPU
 
 
 def test_every_stage_of_a_request_can_be_reached():
     reached = {stage for events in TRANSITIONS.values() for stage in events.values()}
     assert reached == set(Stage) - {Stage.GONE}
-
-
-@pytest.fixture
-def pool(world):
-    made = world.add_pool("a", most=50)
-    world.start_replica()
-    return made
-
-
-def test_a_node_with_less_cpu_than_declared_is_believed_even_across_a_restart(world, pool):
-    pool.cpu = 31.5
-    world.add_app("job", cpu=32, kind="Job")
-    world.run(600)
-    world.crash(world.leader)
-    world.run(7200)
-    assert (pool.made, pool.target) == (1, 0)
-    assert "it needs 32 cpu and 31500m is free" in waiting(world)["no-group-fits"]
-    assert condition(world, "TemplateMatches")["message"] == "node a-0 came with cpu 31.5, not 32"
-
-
-def test_its_pods_go_to_a_group_that_does_fit_before_it_has_even_booted(world, pool):
-    pool.cpu, pool.driver_time = 31.5, 100
-    larger = world.add_pool("b", price=2, cpu=64)
-    job = world.add_app("job", cpu=32, kind="Job")
-    world.run(60)
-    assert (pool.made, larger.made, len(running(world, job))) == (1, 1, 1)
-
-
-def test_headroom_that_the_real_node_cannot_hold_buys_one(make_world):
-    room = {"name": "spare", "podSpec": {"containers": [{"name": "c", "resources": {"requests": {"cpu": "32"}}}]}}
-    world = make_world(headroom=[room])
-    pool = world.add_pool("a", most=50)
-    pool.cpu = 31.5
-    world.start_replica()
-    world.run(3600)
-    assert pool.made == 1
-
-
-def test_a_new_declaration_is_believed_over_nodes_that_were_bought_before_it(world, pool):
-    world.add_app("small", kind="Job")
-    world.run(5)
-    group = world.cluster.groups["a"]
-    world.edit(group, template={"allocatable": {"cpu": "64", "memory": "512Gi", GPU: "4"}})
-    world.run(60)
-    pool.cpu = 64
-    large = world.add_app("large", cpu=64, kind="Job")
-    world.run(60)
-    assert (len(running(world, large)), "templateCorrection" in status(world)) == (1, False)
-
-
-@pytest.mark.parametrize(
-    ("fault", "words"),
-    [({"stray_taint": True}, "the taint example.com/stray:NoSchedule"), ({"gpus": 3}, f"{GPU} 3, not 4")],
-)
-def test_a_taint_or_a_missing_gpu_is_believed_after_three_nodes(world, pool, fault, words):
-    vars(pool).update(fault)
-    world.add_app("job", gpus=4, kind="Job")
-    world.run(7200)
-    assert (pool.made, pool.target) == (3, 0)
-    assert words in condition(world, "TemplateMatches")["message"]
-
-
-def test_one_node_that_is_short_of_a_gpu_does_not_condemn_its_group(world, pool):
-    pool.gpus = 3
-    job = world.add_app("job", gpus=4, kind="Job")
-    world.run(40)
-    pool.gpus = 4
-    world.run(300)
-    assert (pool.made, len(running(world, job)), condition(world, "TemplateMatches")["status"]) == (2, 1, "True")
-
-
-@pytest.mark.parametrize("goes_after", [5, 40])
-def test_an_undeclared_taint_that_goes_by_itself_costs_no_node(world, pool, goes_after):
-    other = world.add_pool("b", price=2, most=6 * (goes_after < pool.driver_time))
-    pool.stray_taint = True
-    world.on_register = lambda node: world.clock.after(goes_after, partial(world.cluster.change, node, taints=[]))
-    job = world.add_app("job", kind="Job")
-    world.run(70)
-    assert (pool.made, other.made, len(running(world, job)), "templateCorrection" in status(world)) == (1, 0, 1, False)
-
-
-def test_pausing_a_group_gives_its_template_another_chance(world, pool):
-    pool.cpu = 31.5
-    job = world.add_app("job", cpu=32, kind="Job")
-    world.run(300)
-    pool.cpu = 32
-    for paused in (True, None):
-        world.edit(world.cluster.groups["a"], paused=paused)
-        world.run(60)
-    assert len(running(world, job)) == 1
 
 
 def unforeseen(world):
@@ -230,3 +138,47 @@ def test_machines_that_never_register_stop_the_group_even_if_none_can_be_deleted
     world.add_app("job", kind="Job")
     world.run(3600)
     assert (pool.made, pool.target) == (3, 3)
+
+
+def test_idle_nodes_that_the_cloud_takes_back_do_not_slow_their_group(world, pool):
+    world.edit(world.cluster.groups["a"], minSize=1, takeOver=True)
+    for _ in range(4):
+        world.run(100)
+        pool.delete(pool.live[0])
+    world.run(100)
+    assert (pool.made, status(world).get("retries")) == (5, None)
+
+
+def test_nodes_that_someone_else_added_do_not_slow_their_group(world, pool):
+    world.edit(world.cluster.groups["a"], takeOver=True)
+    for _ in range(4):
+        world.run(10)
+        pool.resize(1)
+        world.run_until(lambda: pool.machines)
+        world.run_until(lambda: not pool.machines)
+    assert (pool.made, status(world).get("retries")) == (4, None)
+
+
+def test_a_gang_made_smaller_under_the_same_name_does_not_wait(world, pool):
+    pool.stock = 3
+    gang = world.add_app("gang", 4, gpus=4, kind="Job", gang=True)
+    world.run_until(lambda: len(said(world, "scale-up-failed", "only part")) == 4, 3600)
+    world.scale(gang, 0)
+    world.run(100)
+    world.scale(gang, 2)
+    world.run(60)
+    assert len(running(world, gang)) == 2
+
+
+@pytest.mark.parametrize(("absence", "deleted"), [(10, 0), (100, 4)])
+def test_a_gang_keeps_its_booting_nodes_while_a_member_is_made_again(world, pool, monkeypatch, absence, deleted):
+    pool.driver_time = 140
+    gang = world.add_app("gang", 4, gpus=4, kind="Job", gang=True)
+    world.run(30)
+    with monkeypatch.context() as patch:
+        patch.setattr(world.cluster, "_create_pod", lambda _: None)
+        world.cluster.terminate(world.cluster.pods_of(gang)[0])
+        world.run(absence)
+    world.cluster.wake_controllers()
+    world.run(300)
+    assert (len(running(world, gang)), len(said(world, "scale-down"))) == (4, deleted)

@@ -127,7 +127,7 @@ def _condition(name: str, problem: str, reason: str, otherwise: str = "") -> Con
 def _conditions(group: GroupInfo, managed: ManagedGroup, state: ClusterState, now: float) -> list[Condition]:
     template, obstacle = group.template, unavailable(group, state.policy, now, steady=True)
     problem = obstacle.summary if obstacle else ""
-    correction = group.status.template_correction if group.template is not group.uncorrected else None
+    correction = group.status.template_correction if group.template_node is not group.uncorrected else None
     return [
         _condition(
             "CanScaleFromZero", template.problem, "UnknownTemplate", "Learned" if template.learned else "Predicted"

@@ -144,7 +144,8 @@ class ScaleDownActuator:
             return ""  # the plan no longer speaks of the unit, and the rest of it must follow
         if managed.other_autoscaler:
             return managed.other_autoscaler
-        if not decision.scale_up.occupied.isdisjoint(drain.nodes):
+        # Headroom may have been put on a node that the plan still removes, since it has room elsewhere too.
+        if not decision.scale_up.occupied.isdisjoint(drain.nodes.keys() - removals.keys()):
             return "pending pods or headroom need it"
         if managed.provider_error and not (state.policy.paused or managed.group.spec.paused):
             return ""  # no plan removes any of the group's nodes meanwhile, and the gate holds the drain back

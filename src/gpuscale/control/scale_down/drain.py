@@ -72,8 +72,8 @@ class Drain:
             if gone and (node.name in self._asked_to_delete or self.deleted):
                 self._note_deleted(node.name, now)
             elif watched:
-                self._note_returns(self._snapshot.pods_on(node.name).values())
                 if watched.has_taint(DRAIN_TAINT):
+                    self._note_returns(self._snapshot.pods_on(node.name).values())
                     self._taint_seen.add(node.name)
                 elif node.name in self._taint_seen and self._tainted_at is not None and not node.has_taint(DRAIN_TAINT):
                     raise KeepError(f"the taint was taken off node {node.name}")

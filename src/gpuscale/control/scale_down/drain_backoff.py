@@ -12,6 +12,7 @@ from gpuscale.model.config import PolicySpec, RetryReason
 from gpuscale.model.pods import Pod
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.model.wording import listed
+from gpuscale.planning.plan import ScaleUp
 
 _REPLACED_WITHIN = 120.0
 
@@ -47,14 +48,15 @@ class DrainBackoff:
         self._postpone(managed, "drain-failed", nodes, f"its last drain was given up: {reason}", policy, now)
 
     def note_purchase(
-        self, pods: Iterable[str], groups: Mapping[str, ManagedGroup], policy: PolicySpec, now: float
+        self, bought: Iterable[ScaleUp], groups: Mapping[str, ManagedGroup], policy: PolicySpec, now: float
     ) -> None:
-        """A node that is bought for an evicted pod's replacement undoes the drain."""
-        for pod in filter(None, map(self._snapshot.all(Pod).get, pods)) if self._evicted else ():
-            workload = workload_of(pod)
-            group, until = self._evicted.get(workload, ("", now))
-            if workload and now < until and group in groups:
-                message = f"the last time that a pod of {workload} was evicted, a node had to be bought for it"
+        """A node bought for an evicted pod's replacement, or for the headroom that it took, undoes the drain."""
+        nodes = [node for up in bought for node in up.nodes] if self._evicted else []
+        pods = filter(None, (self._snapshot.get(Pod, key) for node in nodes for key in node.pods))
+        blamed = self._evicted.keys() if any(node.headroom for node in nodes) else set(map(workload_of, pods))
+        for workload, (group, until) in self._evicted.items():
+            if workload and workload in blamed and now < until and group in groups:
+                message = f"the last time that a pod of {workload} was evicted, a node had to be bought"
                 self._postpone(groups[group], "evicted-in-vain", [workload], message, policy, now)
 
     def _postpone(

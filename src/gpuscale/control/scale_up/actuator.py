@@ -34,12 +34,12 @@ class ScaleUpActuator:
         self._save_status = save_status
         self._record = record
         self.not_before = -math.inf
-        self.bought_for: list[str] = []
-        """The pods of the last call."""
+        self.bought: list[ScaleUp] = []
+        """In the last call."""
 
     def carry_out(self, decision: Decision, state: ClusterState) -> bool:
         """Returns whether something came to light that calls for planning again."""
-        groups, now, self.bought_for = self._groups, state.now, []
+        groups, now, self.bought = self._groups, state.now, []
         if groups.dry_run:
             for up in decision.plan.scale_up:
                 self.report_only(up, now)
@@ -84,7 +84,7 @@ class ScaleUpActuator:
         managed.requests.add(
             (p for p in decision.scale_up.new_nodes if p.group == up.group), state.groups[up.group].digest, now
         )
-        self.bought_for += pods
+        self.bought.append(up)
         message = f"adding {counted(up.add, 'node')} to {up.group} ({size} to {target}) {_purpose(up)}"
         self._record(ActionRecord(now, "scale-up", up.group, message, up.add, pods=pods, summary=_purpose(up)))
         return not (managed.report and managed.report.failure)

@@ -4,11 +4,12 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 
 from gpuscale.clusterstate.nodes import Phase
+from gpuscale.clusterstate.retries import is_waiting
 from gpuscale.clusterstate.state import ClusterState, GroupInfo
 from gpuscale.control.actions import ActionRecord, Record
 from gpuscale.control.backoff import doubled, forget, postpone
 from gpuscale.control.groups import ManagedGroup
-from gpuscale.control.requests import Event, NodeRequest, Stage, Transition
+from gpuscale.control.requests import Event, NodeRequest, Stage, Transition, settling_time
 from gpuscale.model.config import PolicySpec, Retry, RetryReason
 from gpuscale.model.duration import show_duration
 from gpuscale.model.meta import epoch
@@ -55,9 +56,9 @@ class FutilePurchases:
             if not request.pods_ran and request.purpose.last_pods:
                 request.pods_ran = any(key in pods and pods[key].spec.node_name for key in request.purpose.last_pods)
         for request, left, reached in transitions:
-            if reached is Stage.USED and request.digest:
+            if reached is Stage.USED:
                 forget(managed, now, lambda reason, _: reason == "unused")
-            elif reached is Stage.GONE and left in (Stage.READY, Stage.SURPLUS) and not _is_held_back(request, managed):
+            elif reached is Stage.GONE and _was_wasted(request, left) and not _is_held_back(request, managed):
                 self._note_unused(managed, request, policy, now)
 
     def review(
@@ -65,6 +66,7 @@ class FutilePurchases:
     ) -> bool:
         """Returns whether the plan must be made again."""
         before = managed.status
+        _note_needs(managed, decision, now)
         broken = self._delete_incomplete_sets(managed, group, decision, state, now)
         self._refuse_repeat(managed, decision, state, now)
         return broken or managed.status != before
@@ -73,27 +75,36 @@ class FutilePurchases:
         self, managed: ManagedGroup, group: GroupInfo, decision: Decision, state: ClusterState, now: float
     ) -> bool:
         requests = managed.requests
-        going = {removal.node for removal in decision.plan.scale_down}
         for request in requests.at(Stage.SURPLUS):
-            if request.node not in going and not group.memory.provider_error:
+            if not request.unneeded and not group.memory.provider_error:
                 requests.signal(request, Event.NODE_KEPT, now)
         counted_on = {nomination.node for nomination in decision.scale_up.nominations}
+        broken = decision.scale_up.broken_gangs
+        backoffs = [each.status.backoff for each in state.groups.values() if each.status.backoff]
+        # With no failure to explain it, a member may only be being made again.
+        patience = 0 if any(is_waiting(each, now) for each in backoffs) else settling_time(group)
+        for request in requests.open:
+            if request.purpose.pods or request.purpose.gangs.isdisjoint(broken):
+                request.stranded_since = None
+            elif request.stranded_since is None:
+                request.stranded_since = now
 
         def is_stranded(request: NodeRequest) -> bool:
             if group.spec.unit and group.status.backoff and request.node not in counted_on:
                 return state.nodes[request.node].phase is Phase.STARTING
-            return not request.purpose.pods and bool(request.purpose.gangs & decision.scale_up.broken_gangs)
+            return request.stranded_since is not None and now >= request.stranded_since + patience
 
         stranded = [r for r in requests.at(Stage.REGISTERED, Stage.READY) if not r.judged and is_stranded(r)]
         for request in stranded:
             request.judged = True
             requests.signal(request, Event.SET_BROKEN, now)
         # A gang also breaks when its owner changes it, and then has no reason to wait.
-        if stranded and any(each.status.backoff for each in state.groups.values()):
+        if stranded and backoffs:
             pods = [pod for request in stranded for pod in request.purpose.last_pods]
             names = {name for request in stranded for name in request.purpose.gangs or request.purpose.last_pods}
+            size = 0 if group.spec.unit else min(broken.get(name, 0) for name in names)
             message = "only part of the nodes that were asked for together came, and those were deleted again"
-            self._postpone(managed, "incomplete-set", names, pods, message, state)
+            self._postpone(managed, "incomplete-set", names, pods, message, state, size)
         return bool(stranded)
 
     def _refuse_repeat(self, managed: ManagedGroup, decision: Decision, state: ClusterState, now: float) -> None:
@@ -127,8 +138,10 @@ class FutilePurchases:
         pods: list[str],
         message: str,
         state: ClusterState,
+        size: int = 0,
     ) -> None:
-        if retry := postpone(managed, reason, names, message, partial(purchase_wait, policy=state.policy), state.now):
+        wait = partial(purchase_wait, policy=state.policy)
+        if retry := postpone(managed, reason, names, message, wait, state.now, size=size):
             self._record(futile_purchase(managed.group.name, retry, pods, state.now))
 
     def _why_not(self, pod: str, node: str) -> str:
@@ -168,6 +181,21 @@ class FutilePurchases:
                     summary=f"slowed for {show_duration(wait(retry.failures))}",
                 )
             )
+
+
+def _note_needs(managed: ManagedGroup, decision: Decision, now: float) -> None:
+    """A node that stays to hold headroom does what it was bought for."""
+    going, placed = {removal.node for removal in decision.plan.scale_down}, decision.scale_up
+    for request in managed.requests.open:
+        request.unneeded = request.node in going
+        holds_headroom = request.node in placed.occupied and request.node not in placed.placements
+        if holds_headroom and request.stage is Stage.READY and not request.unneeded:
+            managed.requests.signal(request, Event.PUT_TO_USE, now)
+
+
+def _was_wasted(request: NodeRequest, left: Stage) -> bool:
+    """This process bought it, and removed it unused. One that the cloud took back is no sign of a loop."""
+    return left in (Stage.READY, Stage.SURPLUS) and bool(request.digest) and request.unneeded
 
 
 def _is_held_back(request: NodeRequest, managed: ManagedGroup) -> bool:

@@ -1,11 +1,12 @@
 """Whatever wants room: pending pods, gangs and headroom."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpuscale.clusterstate.memory import ControllerMemory
-from gpuscale.clusterstate.retries import postponed
+from gpuscale.clusterstate.retries import describe, is_waiting, postponed
 from gpuscale.clusterstate.state import ClusterState
+from gpuscale.model.config import Retry
 from gpuscale.model.pods import Pod
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.planning.placement.headroom import headroom_pods
@@ -67,7 +68,7 @@ def sort_pending(pods: Sequence[Pod], snapshot: Snapshot, state: ClusterState, m
     for gang, members in gangs.items():
         running = on_nodes.get(gang.name, [])
         need = len(members) if gang.size is None else gang.size - len(running)
-        excluded = exclusions.of([gang.name, *(pod.key for pod in members)])
+        excluded = exclusions.of([gang.name, *(pod.key for pod in members)], max(need, 0))
         pending.demands.append(Demand(members, "pods", gang, need, running, excluded))
     return pending
 
@@ -80,17 +81,19 @@ class _Exclusions:
     def __init__(self, state: ClusterState, memory: ControllerMemory) -> None:
         self._batching = memory.batching
         self._all_groups = tuple((name, "more pods may be about to come") for name in state.groups)
-        self._failed: Mapping[str, Mapping[str, str]] = {
-            name: names
-            for name, group in state.groups.items()
-            if (names := postponed([group.status], state.now, "does-not-fit", "incomplete-set"))
-        }
+        self._now = state.now
+        self._failed: dict[str, list[tuple[str, Retry]]] = {}
+        for group in state.groups.values():
+            for retry in group.status.retries:
+                if retry.reason in ("does-not-fit", "incomplete-set") and is_waiting(retry, state.now):
+                    for name in retry.names:
+                        self._failed.setdefault(name, []).append((group.name, retry))
 
     def __bool__(self) -> bool:
         return bool(self._batching or self._failed)
 
-    def of(self, names: Sequence[str]) -> Excluded:
+    def of(self, names: Sequence[str], size: int = 1) -> Excluded:
         if not self._batching.isdisjoint(names):
             return self._all_groups
-        reasons = ((group, next(filter(None, map(failed.get, names)), "")) for group, failed in self._failed.items())
-        return tuple((group, why) for group, why in reasons if why)
+        failed = {group: retry for name in names for group, retry in self._failed.get(name, ()) if retry.size <= size}
+        return tuple((group, describe(failed[group], self._now)) for group in sorted(failed))

@@ -48,7 +48,7 @@ class _ScaleUp:
         self._pending = sort_pending(pods, cluster.snapshot, state, memory)
         self._gang_names = {pod.key: each.gang.name for each in self._pending.demands if each.gang for pod in each.pods}
         self._waiting = list(self._pending.waiting)
-        self._broken_gangs: set[str] = set()
+        self._broken_gangs: dict[str, int] = {}
         self._batches: dict[Batch, Excluded] = {}
         # The pods that replace evicted ones must not be judged against a node, and pods, that are about to go.
         for name, node in state.nodes.items():
@@ -82,7 +82,8 @@ class _ScaleUp:
         cluster.roll_back(mark)
         for each in planned[for_pods:]:
             new_nodes.add(each.option)
-        broken = self._broken_gangs - {self._gang_names.get(key) for key in self._batching}
+        growing = {self._gang_names.get(key) for key in self._batching}
+        broken = {name: need for name, need in self._broken_gangs.items() if name not in growing}
         return ScaleUpResult(
             scale_ups=scale_ups,
             waiting=[each for each in self._waiting if each.pod not in self._batching],
@@ -91,7 +92,7 @@ class _ScaleUp:
             placements={node.name: its for node, its in pods.items()},
             headroom=headroom,
             upcoming=[*self._upcoming, *(node for each in new_nodes.planned for node in each.nodes)],
-            nominations=self._open_nominations(pods, broken),
+            nominations=self._open_nominations(pods, set(broken)),
             new_nodes=[self._nomination(node, each.option.name, pods) for each in planned for node in each.nodes],
             broken_gangs=broken,
             occupied={node.name for node in everything},
@@ -160,7 +161,7 @@ class _ScaleUp:
         return []
 
     def _break(self, demand: Demand, gang: Gang, shortfall: Shortfall) -> None:
-        self._broken_gangs.add(gang.name)
+        self._broken_gangs[gang.name] = demand.at_least
         summary = f"gang {gang.name} cannot be completed: {shortfall.reason}"
         self._wait(demand.pods, "gang-does-not-fit", summary, shortfall.obstacles)
 

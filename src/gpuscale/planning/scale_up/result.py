@@ -26,7 +26,8 @@ class ScaleUpResult:
     nominations: Sequence[Nomination] = ()
     """For nodes that were asked for already."""
     new_nodes: Sequence[Nomination] = ()
-    broken_gangs: AbstractSet[str] = frozenset()
+    broken_gangs: Mapping[str, int] = field(default_factory=dict)
+    """Gangs that cannot be completed, each with how many members it needs."""
     occupied: AbstractSet[str] = frozenset()
     """The nodes that pending pods or headroom were placed on."""
     schedulable: Mapping[str, str] = field(default_factory=dict)

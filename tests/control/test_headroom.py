@@ -20,13 +20,16 @@ def test_idle_nodes_beyond_the_headroom_go(make_world, gpus):
     assert (pool.target, said(world, "drain-abandoned")) == (1, [])
 
 
-def test_a_drain_that_sends_its_pod_into_the_headroom_is_repeated_ever_more_rarely(make_world):
-    world = make_world(headroom=room(4))
-    world.add_pool("a", 3)
-    web = world.add_app("web", 2, grace=45)
+def test_a_drain_that_sends_its_pod_into_the_headroom_is_repeated_ever_more_rarely(world):
+    """At the default timers."""
+    world.provision_time = 900
+    spec = {"headroom": room(4), "steering": {"enabled": False}, "scaleDown": {"maxParallelDrains": 10}}
+    world.cluster.change(world.policy, spec=spec)
+    pool = world.add_pool("a", 3)
+    web = world.add_app("web", 2, grace=300)
     world.start_replica()
-    world.run(3600)
-    assert 1 <= web.evictions <= 9
+    world.run(3 * 3600)
+    assert (1 <= web.evictions <= 6, pool.made <= 9) == (True, True)
 
 
 def test_nodes_that_only_ever_held_headroom_do_not_slow_their_group(make_world):

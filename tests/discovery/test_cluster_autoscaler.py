@@ -32,15 +32,13 @@ def test_flags_and_priorities_are_carried_over(gpuscale):
         "priorities": [{"priority": 50, "groups": ["l4-spot"]}, {"priority": 10, "groups": ["cpu"]}],
         "expendablePodsPriorityCutoff": -5,
         "scanInterval": "20s",
-        "scaleDown": {"enabled": False, "utilizationThreshold": 0.3},
+        "scaleDown": {"enabled": False, "utilizationThreshold": 0.3, "safeLocalVolumes": [".*"]},
         "limits": {"nodes": {"max": "50"}, "memory": {"max": "4096Gi"}},
     }
     assert (found["cpu"]["minSize"], found["cpu"]["maxSize"], found["cpu"]["startupTaints"]) == (1, 9, ["warming"])
     assert (found["l4-spot"]["scaleDown"], "scaleDown" in found["cpu"]) == ({"utilizationThreshold": 0.7}, False)
     lost = [line for line in result.err.splitlines() if "not carried over" in line]
-    for words, line in zip(
-        ("local-storage=false", "$(DRAINS)", "--nodes for gone", "'reserved'", "'('"), lost, strict=True
-    ):
+    for words, line in zip(("$(DRAINS)", "--nodes for gone", "'reserved'", "'('"), lost, strict=True):
         assert words in line
 
 

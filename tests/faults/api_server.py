@@ -56,9 +56,11 @@ class ApiServer:
     def _patch_node(self, node, patch):
         _check_preconditions(node, patch["metadata"])
         notes = {**node.annotations, **patch["metadata"].get("annotations", {})}
-        was_draining = node.has_taint(DRAINING)
+        was_draining, avoided = node.has_taint(DRAINING), node.avoided
         taints = patch.get("spec", {}).get("taints", node.taints)
         self._cluster.change(node, taints=taints, annotations={k: v for k, v in notes.items() if v is not None})
+        if node.avoided != avoided:
+            self._world.oracle.node_is_steered(node)
         if node.has_taint(DRAINING) and not was_draining:
             node.untainted_by_hand = False
             self._world.oracle.drain_begins(node)

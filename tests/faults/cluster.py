@@ -104,15 +104,17 @@ class Cluster:
         return node.gpus - sum(pod.app.gpus for pod in pods), node.cpu - sum(pod.app.cpu for pod in pods)
 
     def _schedule(self, app):
-        """As the default scheduler does: the nominated node, else the emptiest."""
+        """As the default scheduler does: the nominated node, else by the fewest soft taints, else the emptiest."""
         pending = [pod for pod in self.pods_of(app) if not pod.node and not pod.gated]
         if not pending or app.scheduler == "absent":
             return
-        nodes = [node for node in self.nodes.values() if app.tolerant or (node.ready and not node.taints)]
+        nodes = [node for node in self.nodes.values() if app.tolerant or (node.ready and not node.closed)]
         free, chosen = {node: self.free(node) for node in nodes}, {}
         for pod in pending if app.scheduler == "working" else ():
             if fitting := [node for node in nodes if free[node][0] >= app.gpus and free[node][1] >= app.cpu]:
-                node = chosen[pod] = max(fitting, key=lambda node: (node.name == pod.nominated, free[node]))
+                node = chosen[pod] = max(
+                    fitting, key=lambda n: (n.name == pod.nominated, app.tolerant or -n.avoided, free[n])
+                )
                 free[node] = free[node][0] - app.gpus, free[node][1] - app.cpu
         for pod in pending:
             if pod in chosen and (len(chosen) == len(pending) or not app.gang):

@@ -43,6 +43,14 @@ class Node(Stored):
     shows_provider_id: bool = True
     untainted_by_hand: bool = False
 
+    @property
+    def avoided(self):
+        return sum(taint["key"].startswith("gpuscale.dev/avoid-") for taint in self.taints)
+
+    @property
+    def closed(self):
+        return any(taint["effect"] != "PreferNoSchedule" for taint in self.taints)
+
     def has_taint(self, key):
         return any(taint["key"] == key for taint in self.taints)
 

@@ -20,6 +20,7 @@ class Oracle:
         self._paused_since = {}
         self._kept_since = {}
         self._unreadable_since = {}
+        self.steered_at = []
         self.resized_by_hand_at = -math.inf
 
     def fail(self, what):
@@ -57,6 +58,11 @@ class Oracle:
         units = {each.machine.unit for each in nodes if each.machine.asked_to_end_at is None}
         if len(units) > self._world.policy.spec["scaleDown"]["maxParallelDrains"]:
             self.fail(f"{', '.join(each.name for each in nodes)} are drained at once, past maxParallelDrains")
+
+    def node_is_steered(self, node):
+        self.steered_at.append(self._clock.now)
+        if node.avoided:
+            self._check_not_paused(node.machine.pool, f"{node.name} got a soft taint")
 
     def pod_is_evicted(self, pod):
         pod.app.evictions += 1
@@ -119,6 +125,8 @@ class Oracle:
             busy = {pod.machine.unit for pod in self._cluster.pods.values() if pod.machine in pool.live}
             if idle := pool.target > least and [each.name for each in pool.live if each.unit not in busy]:
                 return f"{idle[0]} is still idle"
+            if pool.target <= least and any(each.node and each.node.avoided for each in pool.live):
+                return f"{pool.name} cannot shrink, and still has soft taints"
             if pool.target > len(pool.live) and pool.stock > len(pool.live):
                 return f"{pool.name} still has a request open"
         return next(

@@ -11,13 +11,16 @@ _WATCHED_FOR_LOOPS = 1500
 _MOST_PURCHASES = 8
 """In the calm, for each workload and pool. Waits that double allow fewer, and a fixed one many more."""
 _MOST_EVICTIONS = 4
+_MOST_STEERING = 6
+"""Writes in the calm, for each machine and pod that there has been."""
 
 
 def run_seed(seed):
     """Returns the world, closed. Its oracle's `violation` is empty if all went well."""
     dice = random.Random(seed)
     limits = {"limits": {"nodes": {"max": dice.randint(4, 7)}}} if dice.random() < 0.4 else {}
-    world = World(seed, {"maxParallelDrains": dice.choice([1, 2, 10])}, **limits)
+    scale_down = {"maxParallelDrains": dice.choice([1, 2, 10])}
+    world = World(seed, scale_down, steering={"enabled": dice.random() < 0.7}, **limits)
     try:
         _add_pools(world)
         hopeless = _add_work(world)
@@ -122,6 +125,9 @@ def _calm_down(world, hopeless):
         oracle.fail(f"{bought} purchases were made after the last fault")
     if (made := sum(pool.made for pool in world.pools.values())) > 30 * len(world.pools):
         oracle.fail(f"{made} machines were bought")
+    writes = sum(at > _FAULTY for at in oracle.steered_at)
+    if writes > _MOST_STEERING * (made + sum(app.replicas + app.evictions for app in apps)):
+        oracle.fail(f"soft taints were changed {writes} times after the last fault")
     for app in apps:
         if app.evictions - evictions[app] > _MOST_EVICTIONS * app.replicas + 2:
             oracle.fail(f"{app.name} had {app.evictions - evictions[app]} evictions after the last fault")

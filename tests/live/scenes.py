@@ -36,11 +36,11 @@ def node_names(plane, selector=""):
     return sorted(node["metadata"]["name"] for node in plane.nodes(selector))
 
 
-def tainted(plane, prefix="gpuscale.dev/"):
+def tainted(plane, prefix="gpuscale.dev/", effect="NoSchedule"):
     return [
         n["metadata"]["name"]
         for n in plane.nodes()
-        if any(t["key"].startswith(prefix) for t in n["spec"].get("taints", ()))
+        if any(t["key"].startswith(prefix) and t["effect"] == effect for t in n["spec"].get("taints", ()))
     ]
 
 

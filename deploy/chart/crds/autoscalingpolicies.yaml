@@ -167,6 +167,24 @@ spec:
                     type: integer
                     minimum: 0
                     maximum: 100000
+                  safeLocalVolumes:
+                    description: Regular expressions for the whole names of local volumes that keep no node.
+                    type: array
+                    items:
+                      type: string
+              steering:
+                description: How new pods are kept off the nodes that should empty.
+                type: object
+                properties:
+                  enabled:
+                    description: 'If true, soft taints send new pods to the nodes that are worth keeping. Nothing is evicted.
+                      Default: true.'
+                    type: boolean
+                  maxWritesPerMinute:
+                    description: 'The most nodes whose soft taints are changed in a minute. Default: 60.'
+                    type: integer
+                    minimum: 1
+                    maximum: 100000
               limits:
                 description: Bounds on the whole cluster, upcoming nodes included.
                 type: object

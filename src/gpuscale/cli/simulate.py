@@ -31,6 +31,9 @@ from gpuscale.model.errors import InputError
 @click.option(
     "--report", metavar="PATH", type=click.Path(readable=False), help="Also write an HTML report with charts."
 )
+@click.option(
+    "--record", metavar="PATH", type=click.Path(readable=False), help="Also write a history of machines and pods."
+)
 @options.output
 def command(
     example: bool,
@@ -40,6 +43,7 @@ def command(
     until: str | None,
     seed: int,
     report: str | None,
+    record: str | None,
     output: str,
     **flags: Any,
 ) -> None:
@@ -58,6 +62,7 @@ def command(
     from gpuscale.cli.inputs import Inputs, example_path
     from gpuscale.cli.scenario import read_scenario
     from gpuscale.cli.simulation_view import progress_bar, show
+    from gpuscale.model.history import encode_history
     from gpuscale.simulation.comparison import compare
 
     if example:
@@ -71,12 +76,16 @@ def command(
         except ModuleNotFoundError as error:
             raise InputError(f"--report needs {error.name}: pip install 'gpuscale[report]'") from None
     scenario = read_scenario(Inputs(**flags), jobs, policies, vary)
+    if record and len(scenario.variations) > 1:
+        raise InputError("--record: a history is of one policy, and --policy or --vary gives several")
     with progress_bar() as on_progress:
         comparison, results = compare(scenario, seed, seconds, on_progress)
     if output == "table":
         show(comparison, results)
     else:
         emit(comparison, output)
+    if record:
+        write_whole(record, encode_history(scenario.start, scenario.start + results[0].seconds, results[0].history))
     if report:
         write_whole(report, render(comparison, results).encode())
 

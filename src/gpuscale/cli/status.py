@@ -9,6 +9,7 @@ import click
 from gpuscale.cli import options
 from gpuscale.cli.output import emit, price, warn
 from gpuscale.model.errors import InputError
+from gpuscale.model.nodes import AVOID_TAINT
 from gpuscale.model.wording import counted, listed
 
 if TYPE_CHECKING:
@@ -154,7 +155,7 @@ def _print_nodes(screen: "Screen", nodes: "list[NodeStatus]") -> None:
                 *amounts(n),
                 f"{n.utilization:.0%}",
                 price(n.idle_price_per_hour),
-                ",".join(n.taints) or "-",
+                ",".join(_brief(n.taints)) or "-",
                 listed(n.holders) or "-",
             )
             for n in nodes
@@ -180,8 +181,14 @@ def _print_nodes(screen: "Screen", nodes: "list[NodeStatus]") -> None:
                 price(node.idle_price_per_hour),
             )
         )
-        holders, taints = listed(node.holders, 2), " ".join(node.taints)
+        holders, taints = listed(node.holders, 2), " ".join(_brief(node.taints))
         phase = node.phase * (node.phase != "ready")
         parts = (phase, offered(node), holders and f"held by {holders}", taints and f"taint {taints}")
         notes.append(parts)
     screen.annotated_table(("NODE", "GPUS", ">USED", ">FREE", "FULL", ">IDLE/H"), lines, notes)
+
+
+def _brief(taints: Sequence[str]) -> list[str]:
+    """Steering's taints are numbered, so the last says it all."""
+    soft = [taint for taint in taints if taint.startswith(AVOID_TAINT)]
+    return [taint for taint in taints if taint not in soft[:-1]]

@@ -112,6 +112,9 @@ def _policy_errors(policy: AutoscalingPolicy) -> Iterator[tuple[str, ...]]:
         for j, pattern in enumerate(entry.groups):
             if problem := _pattern_problem(pattern):
                 yield f"spec.priorities[{i}].groups[{j}]", problem
+    for i, pattern in enumerate(spec.scale_down.safe_local_volumes):
+        if problem := _pattern_problem(pattern):
+            yield f"spec.scaleDown.safeLocalVolumes[{i}]", problem
     for name, bounds in named_bounds(spec).items():
         if bounds.min and bounds.max and bounds.min.nano > bounds.max.nano:
             yield f"spec.limits.{name}", f"min, {bounds.min}, is above max, {bounds.max}"

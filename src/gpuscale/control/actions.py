@@ -23,6 +23,9 @@ class Actions(Protocol):
     def set_taint(self, node: Node, key: str, present: bool) -> None:
         """Add or remove a NoSchedule taint. Does nothing if the node is gone."""
 
+    def set_avoid_taints(self, node: Node, count: int) -> None:
+        """Leave it with this many of steering's soft taints, in one write. Does nothing if the node is gone."""
+
     def annotate(self, node: Node, key: str, value: str | None, version: str = "") -> None:
         """None removes it."""
 

@@ -17,6 +17,7 @@ from gpuscale.control.scale_down.actuator import ScaleDownActuator
 from gpuscale.control.scale_up.actuator import SaveStatus, ScaleUpActuator
 from gpuscale.control.scale_up.holds import Holds
 from gpuscale.control.scale_up.tracker import RequestTracker
+from gpuscale.control.steering import Steering
 from gpuscale.control.threads import Threads
 from gpuscale.model.errors import ClusterError
 from gpuscale.model.snapshot import Snapshot
@@ -58,6 +59,7 @@ class Autoscaler:
         )
         self._batcher = Batcher(snapshot)
         self._holds = Holds(snapshot, actions)
+        self._steering = Steering(self.planner.cluster, self.groups, actions)
         self._record = record
         self._started: float | None = None
         self._retry_at = math.inf
@@ -71,10 +73,12 @@ class Autoscaler:
             if not self._requests.review(decision, state) and not self._grow(decision, state):
                 break
         commands = [*decision.commands, *self._report_dry_runs(state)]
+        self._steering.note_plan(decision.plan)
         timers = [
             self._attempt(lambda: self._holds.reconcile(state, self._memory(), now), now),
             self.scale_down.carry_out(commands, decision, state),
             self._attempt(lambda: self._requests.mark_booted(state), now),
+            self._attempt(lambda: self._steering.reconcile(state), now),
             *self._requests.timers(state),
             *self._scale_up.timers(decision, state),
             *(now + _RETRY for managed in self.groups.values() if managed.awaited),
@@ -82,6 +86,10 @@ class Autoscaler:
             self._retry_at,
         ]
         return Step(min((at for at in timers if at > now), default=math.inf), state, decision)
+
+    def steer(self, now: float) -> float:
+        """All that a step would do if pods have only come and gone on nodes that stay. Returns when to look again."""
+        return self._attempt(lambda: self._steering.reconcile(self._cluster_state(now)), now)
 
     def _observe(self, now: float) -> None:
         self._started = self._started or now

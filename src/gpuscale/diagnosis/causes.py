@@ -147,7 +147,8 @@ KEPT = {
     "running-job": Cause("A pod belongs to a Job, a gang or another controller.", _SAFE),
     "local-storage": Cause(
         "A pod keeps data on the node.",
-        "List the volume in the pod's annotation `cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes`.",
+        "List the volume in the pod's annotation `cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes`, "
+        "or in the policy's `scaleDown.safeLocalVolumes`.",
     ),
     "system-pod": Cause("A pod is in kube-system.", _SAFE),
     "pod-would-return": Cause(

@@ -50,6 +50,7 @@ _CARRIED: dict[str, tuple[str, Callable[[str], object]]] = {
     "max-drain-parallelism": ("scaleDown.maxParallelDrains", int),
     "max-total-unready-percentage": ("scaleDown.maxUnreadyShare", lambda text: float(text) / 100),
     "ok-total-unready-count": ("scaleDown.toleratedUnreadyNodes", int),
+    "skip-nodes-with-local-storage": ("scaleDown.safeLocalVolumes", lambda text: None if _boolean(text) else [".*"]),
     "initial-node-group-backoff-duration": ("backoff.initial", str),
     "max-node-group-backoff-duration": ("backoff.max", str),
 }
@@ -59,7 +60,7 @@ _NO_LOSS = re.compile(
     r"|v|vmodule|(also)?logtostderr|stderrthreshold|logging-format|cloud-provider|cloud-config|namespace|address"
     r"|kubeconfig|leader-elect.*|write-status-configmap|status-config-map-name|clusterapi-cloud-config-.*)=.*"
     r"|(balance-similar-node-groups|enforce-node-group-min-size|enable-dynamic-resource-allocation"
-    r"|skip-nodes-with-(system-pods|local-storage))=true"
+    r"|skip-nodes-with-system-pods)=true"
 )
 
 

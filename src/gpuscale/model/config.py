@@ -217,6 +217,12 @@ class ScaleDown(Struct, frozen=True):
     max_parallel_drains: Positive = 10
     max_unready_share: Share = 0.45
     tolerated_unready_nodes: Count = 3
+    safe_local_volumes: tuple[str, ...] = ()
+
+
+class Steering(Struct, frozen=True):
+    enabled: bool = True
+    max_writes_per_minute: Positive = 60
 
 
 class Bounds(Struct, frozen=True):
@@ -268,6 +274,7 @@ class PolicySpec(Struct, frozen=True):
     scan_interval: Duration = Duration("10s")
     max_node_provision_time: Duration = Duration("15m")
     scale_down: ScaleDown = ScaleDown()
+    steering: Steering = Steering()
     limits: Limits = Limits()
     devices: tuple[DeviceRule, ...] = ()
     cpu_memory_weight: Amount = 0

@@ -132,6 +132,7 @@ DESCRIPTIONS: dict[type, dict[str, str]] = {
         "scanInterval": "The longest pause between decisions. A pending pod ends it at once.",
         "maxNodeProvisionTime": "From the request until a node's devices must be usable.",
         "scaleDown": "When nodes are removed.",
+        "steering": "How new pods are kept off the nodes that should empty.",
         "limits": "Bounds on the whole cluster, upcoming nodes included.",
         "devices": "How devices are counted. For each field, the first matching rule that sets it wins.",
         "cpuMemoryWeight": "The weight of CPU and memory in the utilization of a node with weighted devices.",
@@ -155,6 +156,11 @@ DESCRIPTIONS: dict[type, dict[str, str]] = {
         "maxParallelDrains": "The most nodes that are drained at once. A multi-host unit counts as one.",
         "maxUnreadyShare": "Removals stop while more than this share of nodes, from 0 to 1, is unready.",
         "toleratedUnreadyNodes": "This many unready nodes never stop removals.",
+        "safeLocalVolumes": "Regular expressions for the whole names of local volumes that keep no node.",
+    },
+    config.Steering: {
+        "enabled": "If true, soft taints send new pods to the nodes that are worth keeping. Nothing is evicted.",
+        "maxWritesPerMinute": "The most nodes whose soft taints are changed in a minute.",
     },
     config.Limits: {
         "gpus": "Physical GPUs.",

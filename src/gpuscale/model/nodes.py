@@ -13,6 +13,8 @@ GROUP_LABEL = "gpuscale.dev/group"
 HOLD_TAINT = "gpuscale.dev/hold"
 """A new node registers with this to wait until the pods planned for it are nominated."""
 DRAIN_TAINT = "gpuscale.dev/draining"
+AVOID_TAINT = "gpuscale.dev/avoid-"
+"""With a number from 1. The more of these soft taints a node has, the less the scheduler likes it."""
 DELETING = "gpuscale.dev/deleting"
 """An annotation, written just before the provider is asked to delete the node's machine. It outlives a crash."""
 DEVICES_SEEN = "gpuscale.dev/devices-seen"
@@ -54,5 +56,13 @@ class Node(Object, frozen=True):
         condition = find_condition(self.status.conditions, "Ready")
         return condition is not None and condition.status == "True"
 
+    @property
+    def avoid_count(self) -> int:
+        return sum(taint.key.startswith(AVOID_TAINT) for taint in self.spec.taints)
+
     def has_taint(self, key: str) -> bool:
         return any(taint.key == key for taint in self.spec.taints)
+
+
+def avoid_taints(count: int) -> list[Taint]:
+    return [Taint(f"{AVOID_TAINT}{number}", effect="PreferNoSchedule") for number in range(1, count + 1)]

@@ -10,3 +10,13 @@ def compile_pattern(pattern: str) -> Any:
     options = re2.Options()
     options.log_errors = False
     return re2.compile(pattern, options)
+
+
+def matches_whole(pattern: str, text: str) -> bool:
+    """One that is no regular expression matches nothing."""
+    import re2
+
+    try:
+        return compile_pattern(pattern).fullmatch(text) is not None
+    except re2.error:
+        return False

@@ -1,10 +1,11 @@
 """Counts nodes, GPUs and waiting pods over time."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from gpuscale.hardware.inventory import InventoryCache
+from gpuscale.model.history import MachineSpan
 from gpuscale.scheduling.cluster import Cluster
 from gpuscale.simulation.clock import Clock
 
@@ -55,22 +56,26 @@ class Usage:
 class _Machine:
     usage: Usage
     gpus: int
+    span: MachineSpan
     used: float = 0
 
 
 class Meter:
     """GPUs are physical ones: a pod that holds a quarter of a shared GPU uses 0.25."""
 
-    def __init__(self, clock: Clock, inventories: InventoryCache, groups: Iterable[str]) -> None:
+    def __init__(self, clock: Clock, inventories: InventoryCache, prices: Mapping[str, float | None]) -> None:
         self._clock = clock
         self._inventories = inventories
+        self._prices = prices
         self._machines: dict[str, _Machine] = {}
-        self.groups = {name: Usage() for name in groups}
+        self.groups = {name: Usage() for name in prices}
+        self.spans: list[MachineSpan] = []
         self.queue = Series()
 
     def note_machine(self, node: str, group: str, gpus: int, *, new: bool) -> None:
         usage = self.groups[group]
-        self._machines[node] = _Machine(usage, gpus)
+        self.spans.append(MachineSpan(node, group, self._clock.now, None, gpus, self._prices[group]))
+        self._machines[node] = _Machine(usage, gpus, self.spans[-1])
         usage.nodes.add(self._clock.elapsed, 1)
         usage.bought.add(self._clock.elapsed, gpus)
         usage.added += new
@@ -81,6 +86,7 @@ class Meter:
         machine.usage.bought.add(at, -machine.gpus)
         machine.usage.used.add(at, -machine.used)
         machine.usage.removed += 1
+        machine.span.end = self._clock.now
 
     def read(self, cluster: Cluster, nodes: Iterable[str], waiting: int) -> None:
         at = self._clock.elapsed

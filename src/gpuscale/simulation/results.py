@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from gpuscale.control.actions import ActionRecord
+from gpuscale.model.history import MachineSpan, Run
 from gpuscale.model.meta import Entry
 from gpuscale.simulation.meter import Series, Usage
 
@@ -99,10 +100,11 @@ class Comparison(Entry):
 
 
 class Result(NamedTuple):
-    """An outcome, with the history behind it. All times are seconds from the start."""
+    """An outcome, with what lies behind it. Times are seconds from the start, but for those of the history."""
 
     outcome: Outcome
     seconds: float
     records: list[ActionRecord]
     usage: dict[str, Usage]
     queue: Series
+    history: list[MachineSpan | Run]

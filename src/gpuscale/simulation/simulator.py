@@ -48,7 +48,8 @@ class Simulation:
         state = self._autoscaler.planner.cluster_state(ControllerMemory(), start)
         for name in snapshot.all(NodeGroup).keys() - state.groups.keys():
             snapshot.remove(NodeGroup, name)
-        self._meter = Meter(world.clock, state.inventories, state.groups)
+        prices = {name: group.spec.price_per_hour for name, group in state.groups.items()}
+        self._meter = Meter(world.clock, state.inventories, prices)
         self._providers: dict[str, SimulatedProvider] = {
             name: SimulatedProvider(world, self._controllers, self._meter, group_info)
             for name, group_info in state.groups.items()
@@ -93,6 +94,8 @@ class Simulation:
         self._meter.read(self._cluster, touched, len(world.snapshot.pods_on("")))
         if now >= self._due or world.nodes_changed or not self._idle_steps.outlasts(touched):
             self._step(woken=bool(touched))
+        else:
+            self._due = min(self._due, self._autoscaler.steer(now))
 
     def _step(self, *, woken: bool) -> None:
         world, now, records = self._world, self._world.clock.now, len(self._records)
@@ -138,7 +141,9 @@ class Simulation:
             groups=groups,
             decisions=[Choice(round(d.at, 1), d.action, d.group, d.message) for d in self._records],
         )
-        return Result(outcome, end, list(self._records), usage, self._meter.queue)
+        return Result(
+            outcome, end, list(self._records), usage, self._meter.queue, [*self._meter.spans, *self._world.runs.all]
+        )
 
     def _unserved(self) -> Iterator[Unserved]:
         """Pods that never started, and those that wait again at the end."""

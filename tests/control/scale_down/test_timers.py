@@ -4,7 +4,8 @@ from tests.control.scenes import running, said
 from tests.faults.objects import GPU
 
 
-def test_a_pod_that_starts_on_an_empty_node_starts_its_wait_again(world):
+def test_a_pod_that_starts_on_an_empty_node_starts_its_wait_again(make_world):
+    world = make_world(steering={"enabled": False})
     world.add_pool("a", 2)
     world.add_app("anchor", kind="Job")
     world.start_replica()

@@ -170,6 +170,18 @@ def test_a_gang_made_smaller_under_the_same_name_does_not_wait(world, pool):
     assert len(running(world, gang)) == 2
 
 
+def test_a_smaller_gang_that_is_still_too_large_waits_again(world, pool):
+    pool.stock = 2
+    gang = world.add_app("gang", 4, gpus=4, kind="Job", gang=True)
+    world.run_until(lambda: len(said(world, "scale-up-failed", "only part")) == 5, 3600)
+    world.scale(gang, 0)
+    world.run(100)
+    made = pool.made
+    world.scale(gang, 3)
+    world.run(700)
+    assert pool.made == made + 2
+
+
 @pytest.mark.parametrize(("absence", "deleted"), [(10, 0), (100, 4)])
 def test_a_gang_keeps_its_booting_nodes_while_a_member_is_made_again(world, pool, monkeypatch, absence, deleted):
     pool.driver_time = 140

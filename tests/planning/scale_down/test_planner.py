@@ -215,3 +215,12 @@ def test_a_pending_pod_gets_a_draining_node_unless_that_is_being_deleted(notes, 
     draining = node("n", "g", 8, annotations=notes, taints=[{"key": "gpuscale.dev/draining", "effect": "NoSchedule"}])
     objects = POOL, draining, pod("p", gpus=1)
     assert (sum(up.add for up in plan_of(*objects).scale_up), fates(*objects)) == (added, {"n": fate})
+
+
+@pytest.mark.parametrize(
+    ("patterns", "fate"),
+    [([], "local-storage"), (["scr"], "local-storage"), (["other", "scr.*"], "goes"), (["("], "unknown")],
+)
+def test_the_policy_can_call_a_local_volume_safe_by_its_whole_name(patterns, fate):
+    busy = node("busy", "g", gpus=8), pod("p", "busy", volumes=SCRATCH)
+    assert fates(POOL, SPARE, busy, policy(scaleDown={"safeLocalVolumes": patterns}))["busy"] == fate

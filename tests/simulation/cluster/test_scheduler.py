@@ -101,8 +101,8 @@ def test_a_budget_lets_one_replica_move_at_a_time():
     nodes = [node(f"n{i}", "cpu") for i in range(4)]
     web = [pod(f"web-{i}", on=f"n{i}", labels={"app": "web"}) for i in range(4)]
     result = run(pool("cpu"), nodes, web, budget("web", {"app": "web"}, allowed=0, maxUnavailable=1))
-    assert minutes(result, "eviction") == [10, 21]
-    assert result.outcome.nodes_removed == 2  # the last two nodes have two replicas each
+    assert minutes(result, "eviction") == [10, 21, 31]
+    assert result.outcome.nodes_removed == 3
 
 
 def test_a_stateful_pod_comes_back_under_its_name():

@@ -1,15 +1,17 @@
 """The loop's actions, on a real API server."""
 
+from collections.abc import Callable
 from typing import TypeVar
 
 import msgspec
 
 from gpuscale.control.actions import Fresh
 from gpuscale.kube.client import ApiError, Client, path_of
+from gpuscale.model.codec import Json
 from gpuscale.model.errors import ClusterError
 from gpuscale.model.json_repair import decode_repaired
 from gpuscale.model.kinds import KIND_OF
-from gpuscale.model.nodes import Node
+from gpuscale.model.nodes import AVOID_TAINT, Node, avoid_taints
 from gpuscale.model.pods import Pod
 from gpuscale.sources.live import Unusable, decode_live
 
@@ -33,6 +35,18 @@ class ApiActions:
         self._client = client
 
     def set_taint(self, node: Node, key: str, present: bool) -> None:
+        def change(taints: list[Json]) -> list[Json]:
+            if present and any(taint["key"] == key and taint["effect"] != "PreferNoSchedule" for taint in taints):
+                return taints
+            return [taint for taint in taints if taint["key"] != key] + [{"key": key, "effect": "NoSchedule"}] * present
+
+        self._change_taints(node, change)
+
+    def set_avoid_taints(self, node: Node, count: int) -> None:
+        wanted = [{"key": taint.key, "effect": taint.effect} for taint in avoid_taints(count)]
+        self._change_taints(node, lambda taints: [t for t in taints if not t["key"].startswith(AVOID_TAINT)] + wanted)
+
+    def _change_taints(self, node: Node, change: Callable[[list[Json]], list[Json]]) -> None:
         """Taints are one list, so the write is tied to the version that was read, lest it undo another's."""
         path = path_of("v1", "nodes", node.name)
         for attempt in range(1, _CONFLICTS + 1):
@@ -40,11 +54,8 @@ class ApiActions:
             if current is None or current["metadata"]["uid"] != node.metadata.uid:
                 return
             taints = current["spec"].get("taints", [])
-            others = [taint for taint in taints if taint["key"] != key]
-            blocks = any(taint["key"] == key and taint["effect"] != "PreferNoSchedule" for taint in taints)
-            if blocks if present else others == taints:
+            if (wanted := change(taints)) == taints:
                 return
-            wanted = [*others, {"key": key, "effect": "NoSchedule"}] if present else others
             meta = {"resourceVersion": current["metadata"]["resourceVersion"]}
             try:
                 self._client.patch(path, {"metadata": meta, "spec": {"taints": wanted}})

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from gpuscale.model.patterns import matches_whole
 from gpuscale.model.pods import Pod
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.model.workloads import StatefulSet
@@ -51,8 +52,14 @@ def blocker_of(pod: Pod, snapshot: Snapshot) -> Blocker | None:
         return Blocker("running-job", f"pod {pod.key} belongs to {owner.kind} {owner.name}")
     for volume in pod.spec.volumes:
         local = volume.host_path is not None or (volume.empty_dir is not None and volume.empty_dir.medium != "Memory")
-        if local and volume.name not in (name.strip() for name in notes.get(SAFE_VOLUMES, "").split(",")):
+        if local and not _is_safe(volume.name, pod, snapshot):
             return Blocker("local-storage", f"pod {pod.key} keeps data on the node, in volume {volume.name}")
     if pod.metadata.namespace == "kube-system":
         return Blocker("system-pod", f"pod {pod.key} is in kube-system")
     return None
+
+
+def _is_safe(volume: str, pod: Pod, snapshot: Snapshot) -> bool:
+    if volume in (name.strip() for name in pod.metadata.annotations.get(SAFE_VOLUMES, "").split(",")):
+        return True
+    return any(matches_whole(pattern, volume) for pattern in snapshot.policy.scale_down.safe_local_volumes)

@@ -6,6 +6,7 @@ from gpuscale.clusterstate.memory import ControllerMemory
 from gpuscale.clusterstate.nodes import NodeState, Phase
 from gpuscale.clusterstate.state import ClusterState, GroupInfo
 from gpuscale.hardware.inventory import WEIGHTED_MEAN, PoolUse
+from gpuscale.model.config import PolicySpec
 from gpuscale.model.dra import ResourceClaim
 from gpuscale.model.duration import show_duration
 from gpuscale.model.kinds import CONFIGURATION, KIND_OF
@@ -92,7 +93,7 @@ def disabled(node: NodeState, group: GroupInfo, state: ClusterState, memory: Con
     spec = group.spec
     if state.policy.paused or spec.paused:
         return Blocker("scale-down-disabled", f"{'the policy' if state.policy.paused else 'its group'} is paused")
-    if not (state.policy.scale_down.enabled if spec.scale_down.enabled is None else spec.scale_down.enabled):
+    if not scale_down_enabled(group, state.policy):
         return Blocker("scale-down-disabled", "scaleDown.enabled is false")
     if why := memory.dry_run.get(group.name):
         return Blocker("scale-down-disabled", f"its group is only a dry run: {why}")
@@ -101,6 +102,11 @@ def disabled(node: NodeState, group: GroupInfo, state: ClusterState, memory: Con
     if key := annotated_to_stay(node.object):
         return Blocker("scale-down-disabled", f"the node is annotated {key}")
     return None
+
+
+def scale_down_enabled(group: GroupInfo, policy: PolicySpec) -> bool:
+    own = group.spec.scale_down.enabled
+    return policy.scale_down.enabled if own is None else own
 
 
 def annotated_to_stay(node: Node) -> str:

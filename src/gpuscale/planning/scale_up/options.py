@@ -13,6 +13,7 @@ from gpuscale.model.meta import Requirement, equalities
 from gpuscale.model.nodes import ZONE
 from gpuscale.model.pods import Pod
 from gpuscale.planning.limits import Charge, Limits
+from gpuscale.planning.prices import size_of
 from gpuscale.scheduling.pod_classes import PodClass
 from gpuscale.scheduling.refusal import Refusal
 
@@ -38,15 +39,8 @@ class ExpansionOption:
 
     @cached_property
     def cost(self) -> float:
-        """The price of the smallest purchase. With no price: its accelerators, then its CPU and memory."""
-        if self.price is not None:
-            return self.price * self.nodes
-        inventory, allocatable = self.template_node.inventory, self.template_node.allocatable
-        devices = sum(pool.total for pool in inventory.pools if pool.counts)
-        accelerators = inventory.physical_gpus or devices
-        return self.nodes * (
-            accelerators * 1e4 + allocatable.get("cpu", 0) / 1000 + allocatable.get("memory", 0) / 2**33
-        )
+        """Of the smallest purchase."""
+        return self.nodes * (size_of(self.group) if self.price is None else self.price)
 
     @cached_property
     def priority(self) -> float:

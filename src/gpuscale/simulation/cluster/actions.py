@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from gpuscale.control.actions import Fresh
 from gpuscale.model.meta import Taint
-from gpuscale.model.nodes import Node
+from gpuscale.model.nodes import AVOID_TAINT, Node, avoid_taints
 from gpuscale.model.pods import Pod
 from gpuscale.scheduling.pdbs import PdbTracker
 from gpuscale.scheduling.refusal import Refusal
@@ -30,6 +30,11 @@ class SimulatedActions:
             self._snapshot.put(replace(current, spec=replace(current.spec, taints=taints)))
         else:
             self._world.put_node(replace(current, spec=replace(current.spec, taints=others)))
+
+    def set_avoid_taints(self, node: Node, count: int) -> None:
+        if current := self._snapshot.get(Node, node.name):
+            others = (taint for taint in current.spec.taints if not taint.key.startswith(AVOID_TAINT))
+            self._snapshot.put(replace(current, spec=replace(current.spec, taints=(*others, *avoid_taints(count)))))
 
     def annotate(self, node: Node, key: str, value: str | None, version: str = "") -> None:
         if current := self._snapshot.get(Node, node.name):

@@ -10,6 +10,7 @@ from gpuscale.model.pods import Pod
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.simulation.clock import Clock
 from gpuscale.simulation.cluster import claims
+from gpuscale.simulation.cluster.runs import Runs
 
 
 class World:
@@ -19,6 +20,7 @@ class World:
         self.touched: dict[str, None] = {}
         """The nodes that changed or whose pods did, since the simulator last looked. '' is for pods with no node."""
         self.nodes_changed = False
+        self.runs = Runs(snapshot)
         self._uids = itertools.count()
 
     def born(self, meta: ObjectMeta) -> ObjectMeta:
@@ -37,9 +39,11 @@ class World:
 
     def put_pod(self, pod: Pod) -> None:
         self.snapshot.put(pod)
+        self.runs.note_pod(pod, self.clock.now)
         self.touched[pod.spec.node_name] = None
 
     def remove_pod(self, pod: Pod) -> None:
         claims.release(pod, self.snapshot)
         self.snapshot.remove(Pod, pod.key)
+        self.runs.note_removed(pod, self.clock.now)
         self.touched[pod.spec.node_name] = None

@@ -3,17 +3,18 @@
 The pods that run now are the forecast of those to come.
 """
 
-import heapq
 from collections.abc import Sequence
 
 from gpuscale.clusterstate.state import ClusterState
 from gpuscale.model.pods import Pod
 from gpuscale.planning.placement.batches import Batch, batch_up
+from gpuscale.planning.prices import newest_pods
 from gpuscale.planning.scale_up.new_nodes import NewNodes, NodeAssignment
 from gpuscale.planning.scale_up.options import ExpansionOption
 
-_SAMPLE = 100
 _ARRIVALS = 4
+_RISK = 1.2
+"""A larger node may never fill. At twice the price, it must hold 2 ** 1.2 times as much."""
 _APART = 600
 
 
@@ -42,15 +43,14 @@ def larger_node_if_cheaper_per_pod(
         for batch in (*expected, *(batch for _, batch, _ in assignment))
     }
     best = max(
-        [cheapest, *pricier], key=lambda o: round(_filled(new_nodes, o, assignment, expected, worth) / o.cost, 6)
+        [cheapest, *pricier], key=lambda o: round(_filled(new_nodes, o, assignment, expected, worth) / o.cost**_RISK, 9)
     )
     return None if best is cheapest else best
 
 
 def _recent_pods(state: ClusterState) -> list[Pod]:
     """The newest running pods, if they came at separate times."""
-    running = (pod for node in state.nodes.values() for pod in node.pods if not pod.belongs_to_node)
-    newest = heapq.nlargest(_SAMPLE, running, key=lambda pod: (pod.metadata.creation_timestamp or "", pod.key))
+    newest = newest_pods(state)
     times = {pod.metadata.created // _APART for pod in newest}
     return newest if len(times) >= _ARRIVALS else []
 

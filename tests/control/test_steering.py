@@ -86,6 +86,16 @@ def test_writes_are_held_to_their_rate_and_the_largest_come_first(make_world):
     assert (avoided(world).count(0), len(world.oracle.steered_at)) == (10, 40)
 
 
+def test_full_nodes_wait_for_those_with_room(make_world):
+    world = make_world(NEVER_DUE, steering={"maxWritesPerMinute": 6})
+    world.add_pool("a", 6)
+    world.add_app("job", 4, gpus=4, kind="Job")
+    world.run(1)
+    world.start_replica()
+    world.run(3)
+    assert avoided(world) == [0, 0, 0, 0, 0, 1]
+
+
 def test_a_node_that_cannot_be_changed_holds_up_no_other(make_world):
     world = make_world(NEVER_DUE)
     world.add_pool("a", 3)

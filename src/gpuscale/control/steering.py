@@ -10,7 +10,7 @@ from gpuscale.model.errors import ClusterError
 from gpuscale.planning.plan import Plan
 from gpuscale.planning.prices import markups
 from gpuscale.planning.scale_down.eligibility import annotated_to_stay, scale_down_enabled
-from gpuscale.planning.steering import avoid_counts
+from gpuscale.planning.steering import WORST_RANK, avoid_counts
 from gpuscale.scheduling.cluster import Cluster
 
 _ROUND = 5.0
@@ -57,7 +57,7 @@ class Steering:
         return now + _ROUND if len(changes) > writes else math.inf
 
     def _changes(self, state: ClusterState) -> list[tuple[NodeState, int]]:
-        """The largest first."""
+        """The most urgent first."""
         groups = [group for _, group in self._groups.with_infos(state)]
         nodes = [node for group in groups for node in group.nodes]
         fixed = {group.name for group in groups if not self._can_shrink(group, state)}
@@ -68,10 +68,15 @@ class Steering:
                 self._markups, self._markups_at = markups(self._cluster, state), state.now
             counts = avoid_counts(state, self._markups, staying, self._going) | counts
         changes = [(n, counts[n.name]) for n in nodes if n.name in counts and counts[n.name] != n.object.avoid_count]
-        return sorted(changes, key=lambda change: -abs(change[1] - change[0].object.avoid_count))
+        return sorted(changes, key=lambda change: _urgency(*change), reverse=True)
 
     def _can_shrink(self, group: GroupInfo, state: ClusterState) -> bool:
         policy = state.policy
         if not policy.steering.enabled or policy.paused or group.spec.paused or not self._groups.acts_on(group.name):
             return False
         return scale_down_enabled(group, policy) and len(group.nodes) > group.spec.min_size
+
+
+def _urgency(node: NodeState, count: int) -> tuple[bool, int]:
+    """In a busy cluster most nodes are full, and tainting those gains the least."""
+    return node.inventory.utilization < 1 or count > WORST_RANK, abs(count - node.object.avoid_count)

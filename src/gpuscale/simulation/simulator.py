@@ -94,7 +94,7 @@ class Simulation:
         self._meter.read(self._cluster, touched, len(world.snapshot.pods_on("")))
         if now >= self._due or world.nodes_changed or not self._idle_steps.outlasts(touched):
             self._step(woken=bool(touched))
-        else:
+        elif world.snapshot.policy.steering.enabled:
             self._due = min(self._due, self._autoscaler.steer(now))
 
     def _step(self, *, woken: bool) -> None:

@@ -490,3 +490,7 @@ spec:
                     size:
                       description: How many members the gang needed. One of that name that needs fewer does not wait.
                       type: integer
+                    since:
+                      description: When the wait began.
+                      type: string
+                      format: date-time

@@ -1,11 +1,16 @@
 """Purchases and drains that came to nothing, and are not tried again yet."""
 
 from collections.abc import Iterable
+from typing import TypeVar
 
-from gpuscale.model.config import Backoff, NodeGroupStatus, Retry, RetryReason, TemplateCorrection
+from msgspec.structs import replace
+
+from gpuscale.model.config import Backoff, BackoffPolicy, NodeGroupStatus, Retry, RetryReason, TemplateCorrection
 from gpuscale.model.duration import show_duration
-from gpuscale.model.meta import epoch
+from gpuscale.model.meta import epoch, moment
 from gpuscale.model.pods import Pod
+
+Wait = TypeVar("Wait", Retry, Backoff, TemplateCorrection)
 
 
 def is_waiting(wait: Retry | Backoff | TemplateCorrection, now: float) -> bool:
@@ -23,6 +28,23 @@ def postponed(statuses: Iterable[NodeGroupStatus], now: float, *reasons: RetryRe
         if retry.reason in reasons and is_waiting(retry, now):
             found |= dict.fromkeys(retry.names, describe(retry, now))
     return found
+
+
+def inherited(status: NodeGroupStatus, rules: BackoffPolicy, now: float) -> NodeGroupStatus:
+    """The replica that wrote it may have had a clock that is ahead. No wait has more left than its whole length."""
+
+    def capped(wait: Wait, seconds: float) -> Wait:
+        too_long = wait.until is not None and epoch(wait.until) > now + seconds
+        return replace(wait, until=moment(now + seconds)) if too_long else wait
+
+    backoff, fix, last = status.backoff, status.template_correction, status.last_scale_up
+    return replace(
+        status,
+        backoff=backoff and capped(backoff, max(rules.max.seconds, rules.initial.seconds)),
+        template_correction=fix and capped(fix, rules.futile_max.seconds),
+        retries=tuple(capped(each, epoch(each.until) - epoch(each.since)) for each in status.retries),
+        last_scale_up=moment(now) if epoch(last) > now else last,
+    )
 
 
 def workload_of(pod: Pod) -> str:

@@ -79,9 +79,8 @@ def postpone(
         return None
     failures = 1 + max(failures_of(managed, reason, due), elsewhere)
     seconds = wait(failures)
-    retry = Retry(
-        reason, tuple(sorted(due)), message[:1000], None if seconds is None else moment(now + seconds), failures, size
-    )
+    until = None if seconds is None else moment(now + seconds)
+    retry = Retry(reason, tuple(sorted(due)), message[:1000], until, failures, size, moment(now))
     forget(managed, now, lambda its_reason, name: its_reason == reason and name in due)
     managed.set_status(retries=(*managed.status.retries, retry))
     return retry

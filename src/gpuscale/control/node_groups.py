@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from gpuscale.clusterstate.retries import inherited
 from gpuscale.clusterstate.state import ClusterState, GroupInfo
 from gpuscale.control.actions import ActionRecord, Record
 from gpuscale.control.groups import MakeProvider, ManagedGroup, refresh
@@ -41,6 +42,7 @@ class NodeGroups(dict[str, ManagedGroup]):
                 self[name] = ManagedGroup(
                     group, NodeRequests(name, snapshot), self._make_provider, self._record, self.threads
                 )
+                self[name].status = inherited(group.status, snapshot.policy.backoff, now)
             self[name].update(group)
         refresh(self.values(), now - snapshot.policy.scan_interval.seconds, now, self.threads)
 

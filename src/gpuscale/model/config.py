@@ -148,6 +148,7 @@ class Retry(Struct, frozen=True):
     until: datetime | None = None
     failures: int = 1
     size: int = 0
+    since: datetime | None = None
 
 
 class TemplateCorrection(Struct, frozen=True):

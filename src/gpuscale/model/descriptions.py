@@ -113,6 +113,7 @@ DESCRIPTIONS: dict[type, dict[str, str]] = {
         "until": "When the wait ends. Left out if it lasts as long as they do.",
         "failures": "Failures in a row.",
         "size": "How many members the gang needed. One of that name that needs fewer does not wait.",
+        "since": "When the wait began.",
     },
     config.Backoff: {
         "until": "The group is not grown before this time.",

@@ -58,10 +58,18 @@ def test_a_node_that_is_annotated_to_stay_is_filled_first(steered):
     assert [nodes[name].avoided for name in ("a-2", "a-0", "a-1")] == [0, 1, 2]
 
 
-def test_the_taints_are_not_learned_and_a_quiet_cluster_gets_no_writes(steered):
+def test_the_taints_are_not_learned(world):
+    world.add_pool("a", 1)
+    world.add_app("job", gpus=4, kind="Job")
+    world.start_replica()
+    world.run(100)
+    assert (avoided(world), status(world)["learnedTemplate"].get("taints", [])) == ([4], [])
+
+
+def test_a_quiet_cluster_gets_no_writes(steered):
     writes = len(steered.oracle.steered_at)
     steered.run(1800)
-    assert (len(steered.oracle.steered_at), status(steered)["learnedTemplate"].get("taints", [])) == (writes, [])
+    assert len(steered.oracle.steered_at) == writes
 
 
 @pytest.mark.parametrize("fault", ["stale", "policy"])

@@ -12,7 +12,7 @@ WORST_RANK = 4
 ABOUT_TO_GO = 2 * WORST_RANK
 """The scheduler scales by the highest count that it sees, so this is as far from the worst as that is from the best."""
 _MARKUP_POWER = 3
-"""One pod that stays for days can keep a dear node, so a markup counts for more than its own size."""
+"""One pod that stays for days can keep an expensive node, so a markup counts for more than its own size."""
 _HALF_HOUR = 1800.0
 
 

@@ -190,8 +190,10 @@ class FakeProvider:
         def effect(_):
             if target > self._pool.target:
                 self._world.oracle.pool_grows(self._replica, self._pool, target)
-                self._world.purchases += 1
+                made = self._pool.made
                 self._pool.resize(target)
+                self._world.requests += 1
+                self._world.purchases += self._pool.made > made
 
         self._write(f"grow {self._pool.name} to {target}", effect)
 

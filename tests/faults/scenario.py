@@ -114,6 +114,7 @@ def _inject_faults(world):
 def _calm_down(world, hopeless):
     oracle, apps = world.oracle, world.cluster.apps
     purchases, evictions, settled = world.purchases, {app: app.evictions for app in apps}, False
+    requests = world.requests
     while not oracle.violation and not (settled and (not hopeless or world.clock.now > _FAULTY + _WATCHED_FOR_LOOPS)):
         _restart_stopped_groups(world)
         world.clock.run(10)
@@ -123,6 +124,9 @@ def _calm_down(world, hopeless):
             oracle.fail(f"long after the last fault, {unrest}")
     if (bought := world.purchases - purchases) > _MOST_PURCHASES * len(world.pools) + sum(app.replicas for app in apps):
         oracle.fail(f"{bought} purchases were made after the last fault")
+    # A request that brings no machine costs nothing, and is repeated as often as the back-off allows.
+    if (empty := world.requests - requests - bought) > (3 + (world.clock.now - _FAULTY) / 90) * len(world.pools):
+        oracle.fail(f"{empty} requests that brought nothing were made after the last fault")
     if (made := sum(pool.made for pool in world.pools.values())) > 30 * len(world.pools):
         oracle.fail(f"{made} machines were bought")
     writes = sum(at > _FAULTY for at in oracle.steered_at)

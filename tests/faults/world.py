@@ -29,7 +29,7 @@ class World:
         self.oracle = Oracle(self)
         self.pools, self.plugins, self.replicas = {}, set(), []
         self.story, self.records = [], []
-        self.steps, self.purchases, self.last_step = 0, 0, None
+        self.steps, self.requests, self.purchases, self.last_step = 0, 0, 0, None
         self.has_sets = False
         """Whether there are gangs or units, whose nodes may be given back before they are up."""
         self.watches = dict.fromkeys(PLURALS, "working")

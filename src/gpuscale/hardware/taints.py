@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gpuscale.model.meta import Taint
-from gpuscale.model.nodes import AVOID_TAINT, DRAIN_TAINT, HOLD_TAINT
+from gpuscale.model.nodes import DRAIN_TAINT, HOLD_TAINT
 
 _STARTUP_TAINTS = (
     HOLD_TAINT,
@@ -19,7 +19,6 @@ _STARTUP_TAINTS = (
 )
 _TRANSIENT_TAINTS = (
     DRAIN_TAINT,
-    AVOID_TAINT,
     "node.kubernetes.io/",
     "node.cloudprovider.kubernetes.io/",
     "status-taint.cluster-autoscaler.kubernetes.io/",

@@ -44,6 +44,7 @@ def test_a_watch_that_misses_a_node_ends_no_machine(world):
     ("change", "words"),
     [
         ({"shows_provider_id": False}, "has no providerID that its provider knows"),
+        ({"shows_provider_id": False, "ready": False}, "has no providerID that its provider knows"),
         ({"labels": {GROUP: "elsewhere"}}, "does not match the nodeSelector"),
         (None, "pods are bound to a-0, which has no Node object"),
     ],

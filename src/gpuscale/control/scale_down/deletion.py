@@ -103,12 +103,17 @@ class DeletionGate:
                 raise KeepError(
                     f"its node {node.name} " + ("has just come" if ours else "does not match the nodeSelector")
                 )
-            if node.ready and (not node.spec.provider_id or (ours and not managed.lists(node.spec.provider_id))):
+            unknown = not node.spec.provider_id or (ours and not managed.lists(node.spec.provider_id))
+            if unknown and (node.ready or self._has_work(node.name)):
                 raise KeepError(f"node {node.name} has no providerID that its provider knows, and may be this machine")
         for name in sorted(self._snapshot.nodes_with_pods() - {node.name for node in nodes}):
-            if any(not pod.finished and not pod.belongs_to_node for pod in self._snapshot.pods_on(name).values()):
+            if self._has_work(name):
                 raise KeepError(f"pods are bound to {name}, which has no Node object and may be this machine")
         managed.delete(provider_id, now)
+
+    def _has_work(self, node: str) -> bool:
+        """Pods run on, though their node is unreachable or its object is gone."""
+        return any(not pod.finished and not pod.belongs_to_node for pod in self._snapshot.pods_on(node).values())
 
     def _check(self, provider_id: str, managed: ManagedGroup, state: ClusterState) -> None:
         if obstacle := self.obstacle(managed, state):

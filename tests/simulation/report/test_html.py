@@ -71,9 +71,9 @@ def test_a_run_in_which_nothing_happens_has_a_report(opened):
 
 def test_without_matplotlib_it_says_what_to_install(gpuscale, monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    for name in ("report", "charts"):
-        monkeypatch.delitem(sys.modules, f"gpuscale.simulation.{name}", raising=False)
-        monkeypatch.delattr(f"gpuscale.simulation.{name}", raising=False)
+    for name in ("html", "charts"):
+        monkeypatch.delitem(sys.modules, f"gpuscale.simulation.report.{name}", raising=False)
+        monkeypatch.delattr(f"gpuscale.simulation.report.{name}", raising=False)
     result = gpuscale("simulate", "--example", "--report", tmp_path / "report.html")
     assert (result.code, result.out) == (2, "")
     assert "pip install 'gpuscale[report]'" in result.err

@@ -185,6 +185,27 @@ spec:
                     type: integer
                     minimum: 1
                     maximum: 100000
+              consolidation:
+                description: Whether pods are moved, and nodes swapped, to lower the bill.
+                type: object
+                properties:
+                  enabled:
+                    description: If true, pods are also moved off nodes over the threshold, and nodes are swapped for cheaper
+                      ones.
+                    type: boolean
+                  restartTime:
+                    description: 'How long an evicted pod is taken to be of no use. A move must save more than that costs.
+                      Default: 5m.'
+                    x-kubernetes-int-or-string: true
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                    minimum: 0
+                    maximum: 0
+                  delayAfterMove:
+                    description: 'How long the replacement of an evicted pod is left where it is. Default: 1h.'
+                    x-kubernetes-int-or-string: true
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                    minimum: 0
+                    maximum: 0
               limits:
                 description: Bounds on the whole cluster, upcoming nodes included.
                 type: object

@@ -467,9 +467,11 @@ spec:
                       - drain-failed
                       - evicted-in-vain
                       - incomplete-set
+                      - moved
                       - not-scheduled
                       - not-tried
                       - pinned
+                      - swap-failed
                       - unused
                       maxLength: 15
                     names:

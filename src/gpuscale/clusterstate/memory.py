@@ -19,6 +19,26 @@ class Nomination(NamedTuple):
     gangs: frozenset[str] = frozenset()
 
 
+class Replacement(NamedTuple):
+    """A node that a swap adds."""
+
+    group: str
+    asked: float | None = None
+    node: str = ""
+    """Empty until it is ready."""
+
+
+class Swap(NamedTuple):
+    """Nodes that consolidation removes, and those that it adds for their pods, if any."""
+
+    nodes: tuple[str, ...]
+    replacements: tuple[Replacement, ...] = ()
+    destinations: Mapping[str, str | int] = {}
+    """For each pod, the name of a node or the index of a replacement."""
+    paid_for: bool = False
+    """Whether a node has been bought for it."""
+
+
 class GroupMemory(NamedTuple):
     status: NodeGroupStatus = NodeGroupStatus()
     report: GroupReport | None = None
@@ -56,3 +76,7 @@ class ControllerMemory:
     """Groups that are left to another autoscaler, with the reason."""
     started: float | None = None
     """When this controller took its first step."""
+    swaps: tuple[Swap, ...] = ()
+    """They are kept for as long as they hold, since another search might choose differently."""
+    may_search: bool = True
+    """Whether to look for more swaps."""

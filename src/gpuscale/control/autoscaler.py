@@ -14,10 +14,11 @@ from gpuscale.control.groups import MakeProvider
 from gpuscale.control.node_groups import NodeGroups
 from gpuscale.control.requests import Stage
 from gpuscale.control.scale_down.actuator import ScaleDownActuator
-from gpuscale.control.scale_up.actuator import SaveStatus, ScaleUpActuator
+from gpuscale.control.scale_up.actuator import SaveStatus, ScaleUpActuator, is_replacement
 from gpuscale.control.scale_up.holds import Holds
 from gpuscale.control.scale_up.tracker import RequestTracker
 from gpuscale.control.steering import Steering
+from gpuscale.control.swaps import Swaps
 from gpuscale.control.threads import Threads
 from gpuscale.model.errors import ClusterError
 from gpuscale.model.snapshot import Snapshot
@@ -52,14 +53,15 @@ class Autoscaler:
         self.groups = NodeGroups(
             snapshot, make_provider, find_other_autoscaler, threads or Threads(), record, dry_run=dry_run
         )
-        self.scale_down = ScaleDownActuator(snapshot, self.groups, actions, record)
+        self._steering = Steering(self.planner.cluster, self.groups, actions)
+        self.scale_down = ScaleDownActuator(snapshot, self.groups, actions, self._steering.is_aimed, record)
         self._scale_up = ScaleUpActuator(snapshot, self.groups, save_status, record)
         self._requests = RequestTracker(
             self.planner.cluster, self.groups, actions, self.scale_down.delete_machines, record
         )
         self._batcher = Batcher(snapshot)
         self._holds = Holds(snapshot, actions)
-        self._steering = Steering(self.planner.cluster, self.groups, actions)
+        self._swaps = Swaps(self.groups, record)
         self._record = record
         self._started: float | None = None
         self._retry_at = math.inf
@@ -69,7 +71,7 @@ class Autoscaler:
         # A group that fails is backed off at once, and the next round offers its pods to the others.
         for _ in range(3 * len(self.groups) + 2):
             state = self._requests.follow(self._cluster_state(now), partial(self._cluster_state, now))
-            decision = self.planner.decide(state, self._memory(), with_bound=False)
+            decision = self._decide(state)
             if not self._requests.review(decision, state) and not self._grow(decision, state):
                 break
         commands = [*decision.commands, *self._report_dry_runs(state)]
@@ -78,7 +80,8 @@ class Autoscaler:
             self._attempt(lambda: self._holds.reconcile(state, self._memory(), now), now),
             self.scale_down.carry_out(commands, decision, state),
             self._attempt(lambda: self._requests.mark_booted(state), now),
-            self._attempt(lambda: self._steering.reconcile(state), now),
+            self._attempt(lambda: self._steer(state), now),
+            self._swaps.next_search(state),
             *self._requests.timers(state),
             *self._scale_up.timers(decision, state),
             *(now + _RETRY for managed in self.groups.values() if managed.awaited),
@@ -89,7 +92,18 @@ class Autoscaler:
 
     def steer(self, now: float) -> float:
         """All that a step would do if pods have only come and gone on nodes that stay. Returns when to look again."""
-        return self._attempt(lambda: self._steering.reconcile(self._cluster_state(now)), now)
+        state = self._cluster_state(now)
+        return min(self._attempt(lambda: self._steer(state), now), self._swaps.next_search(state))
+
+    def _steer(self, state: ClusterState) -> float:
+        turn = self.scale_down.turns.current
+        return self._steering.reconcile(state, (turn.node, turn.pods) if turn else None)
+
+    def _decide(self, state: ClusterState) -> Decision:
+        search = self._swaps.next_search(state) <= state.now and not self.planner.snapshot.staleness()
+        decision = self.planner.decide(state, replace(self._memory(), may_search=search), with_bound=False)
+        self._swaps.adopt(decision, state, searched=search)
+        return decision
 
     def _observe(self, now: float) -> None:
         self._started = self._started or now
@@ -106,8 +120,9 @@ class Autoscaler:
         groups = self.groups.values()
         return ControllerMemory(
             groups={each.group.name: each.memory for each in groups},
-            nominations=tuple(
-                n for each in groups for n in each.requests.nominations(in_units=bool(each.group.spec.unit))
+            nominations=(
+                *(n for each in groups for n in each.requests.nominations(in_units=bool(each.group.spec.unit))),
+                *self.scale_down.turns.nominations(),
             ),
             unneeded_since=self.scale_down.timers.since,
             evicting=self.scale_down.evicting,
@@ -121,6 +136,8 @@ class Autoscaler:
             if self.groups.dry_run
             else {each.group.name: each.other_autoscaler for each in groups if each.other_autoscaler},
             started=self._started,
+            swaps=self._swaps.held,
+            may_search=False,
         )
 
     def _grow(self, decision: Decision, state: ClusterState) -> bool:
@@ -130,6 +147,7 @@ class Autoscaler:
         except ClusterError as error:
             again, self._retry_at = False, self._note_failure(error, state.now)
         self.scale_down.backoff.note_purchase(self._scale_up.bought, self.groups, state.policy, state.now)
+        self._swaps.note_purchase(decision, [up.group for up in self._scale_up.bought if is_replacement(up)], state.now)
         return again
 
     def _report_dry_runs(self, state: ClusterState) -> list[Command]:
@@ -137,7 +155,7 @@ class Autoscaler:
         if self.groups.dry_run or not any(managed.other_autoscaler for managed in self.groups.values()):
             return []
         decision = self.planner.decide(state, replace(self._memory(), dry_run={}), with_bound=False)
-        for up in decision.plan.scale_up:
+        for up in decision.scale_up.scale_ups:
             if not self.groups.acts_on(up.group):
                 self._scale_up.report_only(up, state.now)
         return [command for command in decision.commands if not self.groups.acts_on(command.group)]

@@ -19,6 +19,11 @@ def doubled(first: float, failures: int, most: float) -> float:
     return min(first * 2.0 ** min(failures - 1, 20), max(most, first))
 
 
+def purchase_wait(failures: int, policy: PolicySpec) -> float:
+    """It has cost money already, so the first wait is twice that after a request that merely failed."""
+    return doubled(policy.backoff.initial.seconds, failures + 1, policy.backoff.futile_max.seconds)
+
+
 def back_off(
     managed: ManagedGroup,
     reason: str,

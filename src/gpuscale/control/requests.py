@@ -107,6 +107,8 @@ class NodeRequest:
     """Whether it has been found to be bought in vain. That counts only once."""
     pods_ran: bool = False
     """Whether a pod that it was bought for got a node, this one or another."""
+    replaces: bool = False
+    """Whether it was bought for a swap. If that comes to nothing, pending pods do not suffer for it."""
 
 
 class Transition(NamedTuple):
@@ -128,8 +130,9 @@ class NodeRequests:
     def at(self, *stages: Stage) -> list[NodeRequest]:
         return [request for request in self.open if request.stage in stages]
 
-    def add(self, nominations: Iterable[Nomination], digest: str, now: float) -> None:
-        self.open += (NodeRequest(self._group, now, now, digest, Purpose().followed_by(p)) for p in nominations)
+    def add(self, nominations: Iterable[Nomination], digest: str, now: float, *, replaces: bool = False) -> None:
+        purposes = map(Purpose().followed_by, nominations)
+        self.open += (NodeRequest(self._group, now, now, digest, each, replaces=replaces) for each in purposes)
 
     def signal(self, request: NodeRequest, event: Event, now: float) -> None:
         stage = Stage.GONE if event is Event.ENDED else TRANSITIONS.get(request.stage, {}).get(event)

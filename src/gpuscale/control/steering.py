@@ -1,23 +1,30 @@
 """Keeps the nodes' soft taints as steering wants them, with few writes."""
 
 import math
+from collections.abc import Sequence
 
 from gpuscale.clusterstate.nodes import NodeState
 from gpuscale.clusterstate.state import ClusterState, GroupInfo
 from gpuscale.control.actions import Actions
 from gpuscale.control.node_groups import NodeGroups
 from gpuscale.model.errors import ClusterError
+from gpuscale.model.pods import Pod
 from gpuscale.planning.plan import Plan
 from gpuscale.planning.prices import markups
 from gpuscale.planning.scale_down.eligibility import annotated_to_stay, scale_down_enabled
-from gpuscale.planning.steering import WORST_RANK, avoid_counts
+from gpuscale.planning.steering import ABOUT_TO_GO, WORST_RANK, avoid_counts
 from gpuscale.scheduling.cluster import Cluster
+from gpuscale.scheduling.node_info import NodeInfo
+from gpuscale.scheduling.refusal import Refusal
 
 _ROUND = 5.0
 """The least time between two rounds of writes."""
 _MARKUPS_LAST = 600.0
 _SAVED_FOR = 10.0
 """Writes that were not needed are saved up for this long. It keeps a round, which holds up the loop, short."""
+
+Aim = tuple[str, Sequence[Pod]]
+"""A node, and the pods whose replacements are to land on it."""
 
 
 class Steering:
@@ -34,14 +41,17 @@ class Steering:
         evicts = any(removal.evictions for removal in plan.scale_down)
         self._going = {removal.node for removal in plan.scale_down} if evicts else set()
 
-    def reconcile(self, state: ClusterState) -> float:
+    def is_aimed(self, node: str, pods: Sequence[Pod], state: ClusterState) -> bool:
+        return not self._aiming(node, pods, self._steered(state))
+
+    def reconcile(self, state: ClusterState, aim: Aim | None) -> float:
         """Returns when to look again."""
         now, rate = state.now, state.policy.steering.max_writes_per_minute / 60
         if state.policy_problem or self._cluster.snapshot.staleness():
             return math.inf
         if now < self._last_round + _ROUND:
             return self._last_round + _ROUND
-        changes = self._changes(state)
+        changes = self._changes(state, aim)
         if not changes:
             return math.inf
         self._allowance = min(self._allowance + (now - self._last_round) * rate, max(rate * _SAVED_FOR, 1))
@@ -56,19 +66,44 @@ class Steering:
             raise failure
         return now + _ROUND if len(changes) > writes else math.inf
 
-    def _changes(self, state: ClusterState) -> list[tuple[NodeState, int]]:
+    def _steered(self, state: ClusterState) -> list[NodeState]:
+        groups = (group for _, group in self._groups.with_infos(state) if self._can_shrink(group, state))
+        return [node for group in groups for node in group.nodes if not annotated_to_stay(node.object)]
+
+    def _changes(self, state: ClusterState, aim: Aim | None) -> list[tuple[NodeState, int]]:
         """The most urgent first."""
-        groups = [group for _, group in self._groups.with_infos(state)]
-        nodes = [node for group in groups for node in group.nodes]
-        fixed = {group.name for group in groups if not self._can_shrink(group, state)}
-        staying = {node.name for node in nodes if node.group in fixed or annotated_to_stay(node.object)}
+        nodes = [node for _, group in self._groups.with_infos(state) for node in group.nodes]
+        steered = self._steered(state)
+        staying = {node.name for node in nodes} - {node.name for node in steered}
         counts = dict.fromkeys(staying, 0)
-        if len(staying) < len(nodes):
+        if aim:  # the ranks rest meanwhile, or each turn would write every node twice
+            counts |= {node.name: ABOUT_TO_GO for node in steered if node.name in self._going and not node.draining}
+        elif steered:
             if state.now >= self._markups_at + _MARKUPS_LAST:
                 self._markups, self._markups_at = markups(self._cluster, state), state.now
             counts = avoid_counts(state, self._markups, staying, self._going) | counts
         changes = [(n, counts[n.name]) for n in nodes if n.name in counts and counts[n.name] != n.object.avoid_count]
-        return sorted(changes, key=lambda change: _urgency(*change), reverse=True)
+        first = self._aiming(*aim, steered) if aim else {}
+        rest = sorted(changes, key=lambda change: _urgency(*change), reverse=True)
+        return [*first.items(), *(change for change in rest if change[0] not in first)]
+
+    def _aiming(self, target: str, pods: Sequence[Pod], steered: Sequence[NodeState]) -> dict[NodeState, int]:
+        """The changes that are still needed. Only nodes that one of the pods fits can draw it away."""
+        cluster = self._cluster
+        classes = {cluster.pod_classes.class_of(pod, as_replacement=True) for pod in pods}
+
+        def fits(node: NodeInfo) -> bool:
+            return any(not isinstance(cluster.filters.check(each, node), Refusal) for each in classes)
+
+        changes = {
+            node: ABOUT_TO_GO if node.name in self._going else WORST_RANK
+            for node in steered
+            if node.object.avoid_count < WORST_RANK and node.name != target and fits(node.info)
+        }
+        tainted = next((node for node in steered if node.name == target and node.object.avoid_count), None)
+        if tainted and any(fits(node) for name, node in cluster.nodes.items() if name != target):
+            changes[tainted] = 0
+        return changes
 
     def _can_shrink(self, group: GroupInfo, state: ClusterState) -> bool:
         policy = state.policy

@@ -136,6 +136,8 @@ RetryReason = Literal[
     "drain-failed",
     "pinned",
     "evicted-in-vain",
+    "moved",
+    "swap-failed",
 ]
 
 
@@ -226,6 +228,12 @@ class Steering(Struct, frozen=True):
     max_writes_per_minute: Positive = 60
 
 
+class Consolidation(Struct, frozen=True):
+    enabled: bool = False
+    restart_time: Duration = Duration("5m")
+    delay_after_move: Duration = Duration("1h")
+
+
 class Bounds(Struct, frozen=True):
     min: Quantity | None = None
     max: Quantity | None = None
@@ -276,6 +284,7 @@ class PolicySpec(Struct, frozen=True):
     max_node_provision_time: Duration = Duration("15m")
     scale_down: ScaleDown = ScaleDown()
     steering: Steering = Steering()
+    consolidation: Consolidation = Consolidation()
     limits: Limits = Limits()
     devices: tuple[DeviceRule, ...] = ()
     cpu_memory_weight: Amount = 0

@@ -134,6 +134,7 @@ DESCRIPTIONS: dict[type, dict[str, str]] = {
         "maxNodeProvisionTime": "From the request until a node's devices must be usable.",
         "scaleDown": "When nodes are removed.",
         "steering": "How new pods are kept off the nodes that should empty.",
+        "consolidation": "Whether pods are moved, and nodes swapped, to lower the bill.",
         "limits": "Bounds on the whole cluster, upcoming nodes included.",
         "devices": "How devices are counted. For each field, the first matching rule that sets it wins.",
         "cpuMemoryWeight": "The weight of CPU and memory in the utilization of a node with weighted devices.",
@@ -158,6 +159,11 @@ DESCRIPTIONS: dict[type, dict[str, str]] = {
         "maxUnreadyShare": "Removals stop while more than this share of nodes, from 0 to 1, is unready.",
         "toleratedUnreadyNodes": "This many unready nodes never stop removals.",
         "safeLocalVolumes": "Regular expressions for the whole names of local volumes that keep no node.",
+    },
+    config.Consolidation: {
+        "enabled": "If true, pods are also moved off nodes over the threshold, and nodes are swapped for cheaper ones.",
+        "restartTime": "How long an evicted pod is taken to be of no use. A move must save more than that costs.",
+        "delayAfterMove": "How long the replacement of an evicted pod is left where it is.",
     },
     config.Steering: {
         "enabled": "If true, soft taints send new pods to the nodes that are worth keeping. Nothing is evicted.",

@@ -1,5 +1,7 @@
 """A plan. Its field names, in camel case, are the JSON output of `plan`."""
 
+from collections.abc import Iterable
+
 from gpuscale.clusterstate.availability import Obstacle
 from gpuscale.model.meta import Entry
 
@@ -15,8 +17,21 @@ class ScaleUp(Entry):
     price_per_hour: float | None
     """Of all the nodes added; None where the group has no price."""
     reasons: list[str]
-    """Any of: pods, headroom, min-size, limit-min, learning."""
+    """Any of: pods, headroom, min-size, limit-min, learning, replacement."""
     nodes: list[NewNode]
+
+
+def by_group(scale_ups: Iterable[ScaleUp]) -> list[ScaleUp]:
+    """One entry for each group."""
+    merged: dict[str, ScaleUp] = {}
+    for each in scale_ups:
+        up = merged.setdefault(each.group, ScaleUp(each.group, 0, 0.0, [], []))
+        up.add += each.add
+        price = each.price_per_hour
+        up.price_per_hour = None if price is None else round((up.price_per_hour or 0) + price, 9)
+        up.reasons += [reason for reason in each.reasons if reason not in up.reasons]
+        up.nodes += each.nodes
+    return list(merged.values())
 
 
 class Waiting(Entry):
@@ -31,7 +46,7 @@ class Removal(Entry):
     group: str
     price_per_hour: float | None
     reason: str
-    """One of: empty, underutilized, unready, failed-boot, incomplete-set."""
+    """One of: empty, underutilized, unready, failed-boot, incomplete-set, consolidated, replaced."""
     summary: str
     evictions: list[str]
     unit: str = ""

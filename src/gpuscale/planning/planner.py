@@ -1,6 +1,6 @@
 """The one way to a decision, for a dump, a live cluster and the simulator alike."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from gpuscale.clusterstate.builder import build_cluster_state
@@ -11,10 +11,14 @@ from gpuscale.model.config import StatusRecord
 from gpuscale.model.kinds import CONFIGURATION
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.planning.limits import Limits
-from gpuscale.planning.plan import Kept, Plan
+from gpuscale.planning.plan import Kept, Plan, by_group
 from gpuscale.planning.scale_down.command import Command
+from gpuscale.planning.scale_down.consolidation.commands import scale_ups_of
+from gpuscale.planning.scale_down.consolidation.planner import ConfirmedSwap
 from gpuscale.planning.scale_down.eligibility import find_candidates
-from gpuscale.planning.scale_down.planner import plan_scale_down
+from gpuscale.planning.scale_down.planner import ScaleDownResult, plan_scale_down
+from gpuscale.planning.scale_up.new_nodes import NewNodes
+from gpuscale.planning.scale_up.options import expansion_options
 from gpuscale.planning.scale_up.planner import plan_scale_up
 from gpuscale.planning.scale_up.result import ScaleUpResult
 from gpuscale.scheduling.cluster import Cluster
@@ -26,6 +30,9 @@ class Decision(NamedTuple):
     plan: Plan
     scale_up: ScaleUpResult
     commands: list[Command]
+    swaps: Sequence[ConfirmedSwap] = ()
+    due_swaps: Sequence[ConfirmedSwap] = ()
+    """Those whose nodes have waited long enough for the replacements to be bought."""
 
 
 class Planner:
@@ -46,19 +53,23 @@ class Planner:
         limits = Limits(state, self.cluster, memory)
         candidates, blocked = find_candidates(self.cluster, state, memory)
         with self.cluster.trial():
-            scale_up = plan_scale_up(self.cluster, state, memory, limits, with_bound=with_bound)
-            commands, needed = plan_scale_down(self.cluster, state, memory, limits, candidates, scale_up)
-        return self._decision(state, scale_up, commands, [*blocked, *needed])
+            options = expansion_options(state, memory, limits)
+            new_nodes = NewNodes(self.cluster, options, limits, state.policy.max_nodes_per_step, with_bound)
+            scale_up = plan_scale_up(new_nodes, state, memory)
+            scale_down = plan_scale_down(new_nodes, state, memory, candidates, blocked, scale_up)
+        return self._decision(state, scale_up, scale_down)
 
     def _do_nothing(self, state: ClusterState) -> Decision:
         kept = [
             Kept(name, node.group, "unknown", state.policy_problem) for name, node in state.nodes.items() if node.group
         ]
         return self._decision(
-            state, ScaleUpResult(notes=(f"{state.policy_problem}, so nothing is added or removed",)), [], kept
+            state,
+            ScaleUpResult(notes=(f"{state.policy_problem}, so nothing is added or removed",)),
+            ScaleDownResult(kept=kept),
         )
 
-    def _decision(self, state: ClusterState, up: ScaleUpResult, commands: list[Command], kept: list[Kept]) -> Decision:
+    def _decision(self, state: ClusterState, up: ScaleUpResult, down: ScaleDownResult) -> Decision:
         notes = [f"{error}; it is ignored" for error in state.errors]
         for (struct, key), why in self.snapshot.invalid.items():
             outcome = (
@@ -67,18 +78,21 @@ class Planner:
                 else "the nodes that it may concern are kept"
             )
             notes.append(f"{struct.__name__}/{key}: {why}; {outcome}")
-        removals = [removal for command in commands for removal in command.removals]
+        removals = [removal for command in down.commands for removal in command.removals]
+        replacements = list(scale_ups_of(down.swaps, state))
+        scale_ups = by_group([*up.scale_ups, *replacements])
         made = Plan(
-            scale_up=list(up.scale_ups),
+            scale_up=scale_ups,
             waiting=sorted(up.waiting, key=lambda each: each.pod),
             scale_down=removals,
-            kept=sorted(kept, key=lambda each: each.node),
-            added_price_per_hour=_total(each.price_per_hour for each in up.scale_ups),
-            lower_bound=up.lower_bound,
+            kept=sorted(down.kept, key=lambda each: each.node),
+            added_price_per_hour=_total(each.price_per_hour for each in scale_ups),
+            lower_bound=None if replacements else up.lower_bound,
             removed_price_per_hour=_total(each.price_per_hour for each in removals),
             notes=[*notes, *up.notes],
         )
-        return Decision(made, up, commands)
+        due = [swap for swap, at in zip(down.swaps, down.swaps_due, strict=True) if at <= state.now]
+        return Decision(made, up, down.commands, down.swaps, due)
 
 
 def plan(snapshot: Snapshot, now: float, memory: ControllerMemory | None = None) -> Plan:

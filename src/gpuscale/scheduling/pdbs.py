@@ -55,8 +55,9 @@ class PdbTracker:
                 return Refusal("disruption-budget", summary)
         return cost
 
-    def spend(self, cost: Counter[str]) -> None:
-        self._spent += cost
+    def spend(self, cost: Counter[str], times: int = 1) -> None:
+        for key, count in cost.items():
+            self._spent[key] += count * times
 
     def _disruptions_allowed(self, budget: PodDisruptionBudget) -> int:
         if status := budget.status:

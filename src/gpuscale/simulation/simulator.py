@@ -27,6 +27,7 @@ from gpuscale.simulation.workload.jobs import Job, take_jobs
 START = 1_767_225_600.0
 """2026-01-01. A time that an object lacks counts as 1970, which must be long ago."""
 _IDLE_POLL = 30.0
+_TURN_POLL = 3.0
 _SHORTEST = 3600.0
 _PATIENCE = 6 * 3600.0
 """How long after the last of the work a loop that keeps trying, as in a lasting stock-out, is followed."""
@@ -94,7 +95,7 @@ class Simulation:
         self._meter.read(self._cluster, touched, len(world.snapshot.pods_on("")))
         if now >= self._due or world.nodes_changed or not self._idle_steps.outlasts(touched):
             self._step(woken=bool(touched))
-        elif world.snapshot.policy.steering.enabled:
+        elif world.snapshot.policy.steering.enabled or world.snapshot.policy.consolidation.enabled:
             self._due = min(self._due, self._autoscaler.steer(now))
 
     def _step(self, *, woken: bool) -> None:
@@ -104,7 +105,7 @@ class Simulation:
         self._due = step.due
         if self._autoscaler.scale_down.drains and not woken and len(self._records) == records:
             # A drain polls every second for pods to go. Here their going wakes the loop.
-            self._due = max(step.due, now + _IDLE_POLL)
+            self._due = max(step.due, now + (_TURN_POLL if self._autoscaler.scale_down.turns.current else _IDLE_POLL))
         self._plan = step.decision.plan
         self._idle_steps.begin(step.decision)
 

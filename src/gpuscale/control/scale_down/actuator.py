@@ -12,15 +12,20 @@ from gpuscale.control.scale_down.drain import Drain
 from gpuscale.control.scale_down.drain_backoff import DrainBackoff, forget_drains
 from gpuscale.control.scale_down.leftovers import Leftovers
 from gpuscale.control.scale_down.timers import UnneededTimers
+from gpuscale.control.scale_down.turns import IsAimed, Turns
 from gpuscale.model.duration import show_duration
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.planning.plan import Removal
 from gpuscale.planning.planner import Decision
 from gpuscale.planning.scale_down.command import Command
 
+_SOON = 1.0
+
 
 class ScaleDownActuator:
-    def __init__(self, snapshot: Snapshot, groups: NodeGroups, actions: Actions, record: Record) -> None:
+    def __init__(
+        self, snapshot: Snapshot, groups: NodeGroups, actions: Actions, is_aimed: IsAimed, record: Record
+    ) -> None:
         self._snapshot = snapshot
         self._groups = groups
         self._actions = actions
@@ -28,6 +33,7 @@ class ScaleDownActuator:
         self.gate = DeletionGate(snapshot, groups, actions)
         self.backoff = DrainBackoff(snapshot)
         self.timers = UnneededTimers()
+        self.turns = Turns(snapshot, is_aimed)
         self.drains: list[Drain] = []
         self.deleted: set[str] = set()
         self._leftovers = Leftovers(actions, self.gate.attempts)
@@ -61,6 +67,8 @@ class ScaleDownActuator:
         self.gate.forget_all_but(state.nodes)
         self.timers.update(commands, decision, state)
         busy = self._draining  # the plan is older than any drain that ends in this step
+        destinations = {key: node for command in commands for key, node in command.destinations.items()}
+        self.turns.update(self.drains, destinations, state)
         for drain in list(self.drains):
             self._advance(drain, decision, removals, state)
         due = math.inf if self._groups.dry_run else self._clear_up(state)
@@ -70,7 +78,9 @@ class ScaleDownActuator:
                     due = min(due, at)
                 elif started := self._start(command, state):
                     self._advance(started, decision, removals, state)
-        return min([due, *(drain.due for drain in self.drains)])
+        due = min(due, self.turns.update(self.drains, destinations, state))
+        soon = (state.now + _SOON for drain in self.drains if any(map(self.turns.is_due, drain.waiting)))
+        return min([due, *soon, *(drain.due for drain in self.drains)])
 
     def _clear_up(self, state: ClusterState) -> float:
         now = state.now
@@ -109,7 +119,9 @@ class ScaleDownActuator:
             message = f"draining node {removal.node}: {removal.summary}"
             self._record(ActionRecord(now, "drain", group, message, node=removal.node, reason=removal.reason))
         objects = [node.object for node in nodes]
-        self.drains.append(Drain(objects, managed, self._snapshot, self._actions, self.gate, self._record, now))
+        self.drains.append(
+            Drain(objects, managed, self._snapshot, self._actions, self.gate, self.turns.take, self._record, now)
+        )
         return self.drains[-1]
 
     def _advance(self, drain: Drain, decision: Decision, removals: Mapping[str, Removal], state: ClusterState) -> None:
@@ -125,11 +137,11 @@ class ScaleDownActuator:
                 raise KeepError(f"after {show_duration(timeout)}, {drain.obstacle}")
             elif stale := self._snapshot.staleness():
                 drain.obstacle, drain.due = f"the view of the cluster is stale ({stale})", now + 1
-            elif now >= drain.due:
+            elif now >= drain.due or any(map(self.turns.is_due, drain.waiting)):
                 drain.advance(removals, state, now)
         except KeepError as reason:
             self._abandon(drain, str(reason), state, futile=True)
-        self.backoff.note_evictions(drain, now)
+        self.backoff.note_evictions(drain, state.policy, now)
         self.deleted |= drain.deleted & self.gate.attempts.keys()
         if drain.finished:
             self.drains.remove(drain)

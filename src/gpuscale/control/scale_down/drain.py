@@ -1,6 +1,6 @@
 """One safe drain: taint, wait, read again, evict, and only then delete that very machine."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from gpuscale.clusterstate.retries import workload_of
 from gpuscale.clusterstate.state import ClusterState
@@ -29,6 +29,7 @@ class Drain:
         snapshot: Snapshot,
         actions: Actions,
         gate: DeletionGate,
+        may_evict: Callable[[Pod], bool],
         record: Record,
         now: float,
     ) -> None:
@@ -42,12 +43,16 @@ class Drain:
         self.evicting = False
         self.evicted: list[Pod] = []
         """With those whose eviction got no answer."""
+        self.waiting: list[Pod] = []
+        """Those that could be evicted, and are not yet."""
         self.returned: dict[str, Pod] = {}
         """By workload, the pods that came to it in place of evicted ones."""
         self.deleted: set[str] = set()
         self._snapshot = snapshot
         self._actions = actions
         self._gate = gate
+        self._may_evict = may_evict
+        self._refused = False
         self._record = record
         self._tainted_at: float | None = None
         self._taint_seen: set[str] = set()
@@ -80,7 +85,7 @@ class Drain:
 
     def advance(self, removals: Mapping[str, Removal], state: ClusterState, now: float) -> None:
         """`scale_down` is the plan as just made."""
-        self.due = now + _POLL
+        self.due, self.waiting = now + _POLL, []
         if not self.evicting:
             self._removals |= {name: removals[name] for name in self.nodes if name in removals}
         try:
@@ -117,9 +122,16 @@ class Drain:
         if obstacle := self._gate.obstacle(self.managed, state) or self._unplanned(pods):
             self.obstacle = obstacle
             return False
+        self.waiting = list(pods)
+        due = [fresh for fresh in living if self._may_evict(fresh.obj)]
+        if living and not due:
+            self.due = now + _RETRY
+            if not self._refused:
+                self.obstacle, self.timed_from = "its pods wait for their turn", now
+            return False
         if not self.evicting:
             self.evicting, self._pods_at_start = True, set(map(_identity, (*pods, *finished)))
-        for fresh in living:
+        for fresh in due:
             self._evict(fresh, now)
         ending = [pod for each in found for pod in each.ending]
         if ending and not living:
@@ -139,10 +151,12 @@ class Drain:
         pod, node = fresh.obj, fresh.obj.spec.node_name
         self.evicted.append(pod)
         if self._actions.evict(pod, fresh.version):
+            self.waiting.remove(pod)
             message = f"evicted pod {pod.key} to remove node {node}"
             self._record(ActionRecord(now, "eviction", self.managed.group.name, message, node=node, pods=(pod.key,)))
         else:
             self.evicted.pop()
+            self._refused = True
             self.obstacle, self.due = f"a disruption budget refuses the eviction of {pod.key}", now + _RETRY
 
     def _note_returns(self, pods: Iterable[Pod]) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from gpuscale.clusterstate.nodes import Phase
-from gpuscale.clusterstate.retries import workload_of
+from gpuscale.clusterstate.retries import postponed, workload_of
 from gpuscale.clusterstate.state import ClusterState, GroupInfo
 from gpuscale.control.backoff import doubled, forget, postpone
 from gpuscale.control.groups import ManagedGroup
@@ -23,10 +23,12 @@ class DrainBackoff:
         self._evicted: dict[str, tuple[str, float]] = {}
         """For each workload that has just lost a pod: the group that was drained, and until when that counts."""
 
-    def note_evictions(self, drain: Drain, now: float) -> None:
+    def note_evictions(self, drain: Drain, policy: PolicySpec, now: float) -> None:
         self._evicted = {name: entry for name, entry in self._evicted.items() if now < entry[1]}
         for pod in drain.evicted:
             self._evicted[workload_of(pod)] = drain.managed.group.name, now + _REPLACED_WITHIN
+        if policy.consolidation.enabled and drain.evicted:
+            _note_moves(drain, policy.consolidation.delay_after_move.seconds, now)
 
     def note_abandoned(self, drain: Drain, reason: str, state: ClusterState, now: float, *, futile: bool) -> None:
         for workload, pod in drain.returned.items():
@@ -72,10 +74,22 @@ class DrainBackoff:
         postpone(managed, reason, names, message, lambda failures: doubled(max(first, 1), failures, most), now)
 
 
+def _note_moves(drain: Drain, delay: float, now: float) -> None:
+    """In the status, so that a successor too leaves the replacements alone."""
+    lasting = postponed([drain.managed.status], now + delay, "moved")
+    if workloads := set(map(workload_of, drain.evicted)) - lasting.keys() - {""}:
+        forget(drain.managed, now, lambda reason, name: reason == "moved" and name in workloads)
+        postpone(drain.managed, "moved", workloads, "a pod was evicted", lambda _: delay + _REPLACED_WITHIN, now)
+
+
 def forget_drains(managed: ManagedGroup, group: GroupInfo, state: ClusterState, now: float) -> None:
+    moved = postponed([managed.status], now, "moved")
+
     def is_over(reason: RetryReason, name: str) -> bool:
         if reason == "pinned":
             return not any(workload_of(pod) == name for node in group.nodes for pod in node.pods)
+        if reason == "moved":
+            return name not in moved
         return reason == "drain-failed" and name not in state.nodes
 
     forget(managed, now, is_over)

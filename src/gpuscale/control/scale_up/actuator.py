@@ -1,10 +1,11 @@
 """Asks providers for the nodes that a plan adds."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
+from gpuscale.clusterstate.memory import Nomination
 from gpuscale.clusterstate.state import ClusterState
 from gpuscale.control.actions import ActionRecord, Record
 from gpuscale.control.backoff import back_off
@@ -18,8 +19,9 @@ from gpuscale.model.nodes import Node
 from gpuscale.model.pods import Pod
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.model.wording import counted, listed
-from gpuscale.planning.plan import ScaleUp
+from gpuscale.planning.plan import ScaleUp, by_group
 from gpuscale.planning.planner import Decision
+from gpuscale.planning.scale_down.consolidation.commands import REPLACEMENT, scale_ups_of
 from gpuscale.providers.interface import ProviderError
 
 SaveStatus = Callable[[NodeGroup, NodeGroupStatus], None]
@@ -40,11 +42,12 @@ class ScaleUpActuator:
     def carry_out(self, decision: Decision, state: ClusterState) -> bool:
         """Returns whether something came to light that calls for planning again."""
         groups, now, self.bought = self._groups, state.now, []
+        wanted = _wanted(decision, state)
         if groups.dry_run:
-            for up in decision.plan.scale_up:
+            for up in wanted:
                 self.report_only(up, now)
             return False
-        wanted = decision.plan.scale_up if now >= self.not_before else []
+        wanted = wanted if now >= self.not_before else []
         if wanted and (stale := self._snapshot.staleness(*_NEEDED_TO_BUY)):
             self._record(
                 ActionRecord(now, "notice", "", f"no node is added while the view of the cluster is stale ({stale})")
@@ -81,25 +84,37 @@ class ScaleUpActuator:
             back_off(managed, error.kind, str(error), pods, state.policy, self._record, now)
             return False
         managed.set_status(last_scale_up=moment(now))
-        managed.requests.add(
-            (p for p in decision.scale_up.new_nodes if p.group == up.group), state.groups[up.group].digest, now
-        )
+        nominations = [each for each in decision.scale_up.new_nodes if each.group == up.group]
+        nominations = [Nomination(up.group, "", ())] * up.add if is_replacement(up) else nominations
+        managed.requests.add(nominations, state.groups[up.group].digest, now, replaces=is_replacement(up))
         self.bought.append(up)
         message = f"adding {counted(up.add, 'node')} to {up.group} ({size} to {target}) {_purpose(up)}"
         self._record(ActionRecord(now, "scale-up", up.group, message, up.add, pods=pods, summary=_purpose(up)))
         return not (managed.report and managed.report.failure)
 
     def timers(self, decision: Decision, state: ClusterState) -> tuple[float, ...]:
-        return (self.not_before, state.now + state.policy.scan_interval.seconds) if decision.plan.scale_up else ()
+        return (self.not_before, state.now + state.policy.scan_interval.seconds) if _wanted(decision, state) else ()
 
     def report_only(self, up: ScaleUp, now: float) -> None:
         message = f"would add {counted(up.add, 'node')} to {up.group} {_purpose(up)}"
         self._record(ActionRecord(now, "scale-up", up.group, message, up.add, dry_run=True))
 
 
+def _wanted(decision: Decision, state: ClusterState) -> Sequence[ScaleUp]:
+    """Replacements wait for a step in which no pod wants a node."""
+    return decision.scale_up.scale_ups or by_group(scale_ups_of(decision.due_swaps, state))
+
+
+def is_replacement(up: ScaleUp) -> bool:
+    return up.reasons == [REPLACEMENT]
+
+
 def _pods_of(up: ScaleUp) -> tuple[str, ...]:
-    return tuple(pod for node in up.nodes for pod in node.pods)
+    """Those that wait for it."""
+    return () if is_replacement(up) else tuple(pod for node in up.nodes for pod in node.pods)
 
 
 def _purpose(up: ScaleUp) -> str:
+    if is_replacement(up):
+        return f"as a cheaper place for {listed((pod for node in up.nodes for pod in node.pods), 2)}"
     return "for " + listed(filter(None, (listed(_pods_of(up), 2), *(each for each in up.reasons if each != "pods"))))

@@ -7,7 +7,7 @@ from gpuscale.clusterstate.nodes import Phase
 from gpuscale.clusterstate.retries import is_waiting
 from gpuscale.clusterstate.state import ClusterState, GroupInfo
 from gpuscale.control.actions import ActionRecord, Record
-from gpuscale.control.backoff import doubled, forget, postpone
+from gpuscale.control.backoff import doubled, forget, postpone, purchase_wait
 from gpuscale.control.groups import ManagedGroup
 from gpuscale.control.requests import Event, NodeRequest, Stage, Transition, settling_time
 from gpuscale.model.config import PolicySpec, Retry, RetryReason
@@ -21,11 +21,6 @@ from gpuscale.scheduling.refusal import Refusal
 
 UNUSED_IN_A_ROW = 3
 """After this many scale-ups whose nodes went unused, a group is slowed."""
-
-
-def purchase_wait(failures: int, policy: PolicySpec) -> float:
-    """It has cost money already, so the first wait is twice that after a request that merely failed."""
-    return doubled(policy.backoff.initial.seconds, failures + 1, policy.backoff.futile_max.seconds)
 
 
 def futile_purchase(group: str, retry: Retry, pods: Iterable[str], now: float) -> ActionRecord:
@@ -109,7 +104,7 @@ class FutilePurchases:
 
     def _refuse_repeat(self, managed: ManagedGroup, decision: Decision, state: ClusterState, now: float) -> None:
         """A plan that buys from a group while a new node of it stands idle expects what that node did not give."""
-        up = next((up for up in decision.plan.scale_up if up.group == managed.group.name), None)
+        up = next((up for up in decision.scale_up.scale_ups if up.group == managed.group.name), None)
         wanted = {pod for node in up.nodes for pod in node.pods} if up else set()
         if not wanted and not (up and any(node.headroom for node in up.nodes)):
             return
@@ -117,6 +112,7 @@ class FutilePurchases:
             node_state = state.nodes[request.node]
             if (
                 request.judged
+                or request.replaces
                 or request.node in decision.scale_up.occupied
                 or node_state.workload
                 or node_state.draining
@@ -195,7 +191,7 @@ def _note_needs(managed: ManagedGroup, decision: Decision, now: float) -> None:
 
 def _was_wasted(request: NodeRequest, left: Stage) -> bool:
     """This process bought it, and removed it unused. One that the cloud took back is no sign of a loop."""
-    return left in (Stage.READY, Stage.SURPLUS) and bool(request.digest) and request.unneeded
+    return left in (Stage.READY, Stage.SURPLUS) and bool(request.digest) and request.unneeded and not request.replaces
 
 
 def _is_held_back(request: NodeRequest, managed: ManagedGroup) -> bool:

@@ -7,10 +7,10 @@ from functools import partial
 
 from gpuscale.clusterstate.state import ClusterState, GroupInfo
 from gpuscale.control.actions import Record
-from gpuscale.control.backoff import failures_of, forget, postpone
+from gpuscale.control.backoff import failures_of, forget, postpone, purchase_wait
 from gpuscale.control.batching import was_tried
 from gpuscale.control.groups import ManagedGroup
-from gpuscale.control.scale_up.futile_purchases import futile_purchase, purchase_wait
+from gpuscale.control.scale_up.futile_purchases import futile_purchase
 from gpuscale.model.config import PolicySpec, RetryReason
 from gpuscale.model.duration import show_duration
 from gpuscale.model.pods import Pod

@@ -30,3 +30,5 @@ class Command:
     """The provider IDs of machines that have no node, and so need no drain."""
     replacements: tuple[str, ...] = ()
     """Nodes that must be ready before the drain begins."""
+    destinations: Mapping[str, str] = field(default_factory=dict)
+    """The node that each pod's replacement is to land on, where the plan depends on that."""

@@ -26,7 +26,7 @@ Unit = Sequence[NodeState]
 
 def find_candidates(cluster: Cluster, state: ClusterState, memory: ControllerMemory) -> tuple[list[Unit], list[Kept]]:
     """Judges each node on its own. Call it before any trial placement."""
-    everywhere, futile = cluster_blocker(cluster, state), FutileDrains(cluster.snapshot, state)
+    everywhere, futile = cluster_blocker(cluster, state), FutileDrains(cluster.snapshot, state, memory)
     candidates: list[Unit] = []
     leaving = (node for node in state.nodes.values() if node.phase is Phase.LEAVING)
     kept = [Kept(node.name, node.group, "being-removed", "its machine is being deleted") for node in leaving]
@@ -55,6 +55,19 @@ def find_candidates(cluster: Cluster, state: ClusterState, memory: ControllerMem
             else:
                 candidates.append(unit)
     return candidates, kept
+
+
+def find_movable(
+    kept: Iterable[Kept], cluster: Cluster, state: ClusterState, memory: ControllerMemory
+) -> tuple[list[NodeState], dict[str, Blocker]]:
+    """Of the nodes that the threshold keeps: those that nothing else does, and what keeps the others."""
+    futile, movable, blockers = FutileDrains(cluster.snapshot, state, memory), [], {}
+    for node in (state.nodes[each.node] for each in kept if each.cause == "utilized"):
+        if blocker := first_blocking_pod(node.workload, cluster.snapshot) or futile.blocker(node):
+            blockers[node.name] = blocker
+        else:
+            movable.append(node)
+    return movable, blockers
 
 
 def unit_id(node: NodeState, group: GroupInfo) -> str:
@@ -109,6 +122,11 @@ def scale_down_enabled(group: GroupInfo, policy: PolicySpec) -> bool:
     return policy.scale_down.enabled if own is None else own
 
 
+def threshold_of(group: GroupInfo, policy: PolicySpec) -> float:
+    own = group.spec.scale_down.utilization_threshold
+    return policy.scale_down.utilization_threshold if own is None else own
+
+
 def annotated_to_stay(node: Node) -> str:
     notes = node.metadata.annotations
     return next((key for key in (SCALE_DOWN_DISABLED, DO_NOT_DISRUPT) if notes.get(key) == "true"), "") if notes else ""
@@ -141,8 +159,7 @@ def own_blocker(node: NodeState, group: GroupInfo, cluster: Cluster, state: Clus
                     "multi-host-device",
                     f"device {pool}/{name} spans it and is held by {listed(claims) or 'a pending pod'}",
                 )
-    own_threshold = group.spec.scale_down.utilization_threshold
-    threshold = state.policy.scale_down.utilization_threshold if own_threshold is None else own_threshold
+    threshold = threshold_of(group, state.policy)
     busy = node.phase is Phase.READY and node.inventory.utilization > threshold + 1e-9
     if busy and not _serves_only_itself(node, cluster):
         return Blocker("utilized", f"{describe_utilization(node, cluster)}, over the threshold of {threshold:.0%}")

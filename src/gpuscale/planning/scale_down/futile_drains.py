@@ -1,5 +1,6 @@
-"""Nodes that a drain would not empty."""
+"""Nodes that a drain would not empty, or that are not to be drained again yet."""
 
+from gpuscale.clusterstate.memory import ControllerMemory
 from gpuscale.clusterstate.nodes import NodeState, Phase
 from gpuscale.clusterstate.retries import postponed, workload_of
 from gpuscale.clusterstate.state import ClusterState
@@ -16,7 +17,7 @@ _DRAINING = Taint(DRAIN_TAINT, effect="NoSchedule")
 
 
 class FutileDrains:
-    def __init__(self, snapshot: Snapshot, state: ClusterState) -> None:
+    def __init__(self, snapshot: Snapshot, state: ClusterState, memory: ControllerMemory) -> None:
         self._snapshot = snapshot
         self._now = state.now
         self._timeout = state.policy.scale_down.drain_timeout.seconds
@@ -24,6 +25,9 @@ class FutileDrains:
         self._nodes = postponed(statuses, state.now, "drain-failed")
         self._pinned = postponed(statuses, state.now, "pinned")
         self._workloads = postponed(statuses, state.now, "evicted-in-vain")
+        self._rules = state.policy.consolidation
+        self._moved = postponed(statuses, state.now, "moved") if self._rules.enabled else {}
+        self._planned = {key for swap in memory.swaps for key in swap.destinations} if self._moved else set()
 
     def blocker(self, node: NodeState) -> Blocker | None:
         for pod in node.workload:
@@ -37,6 +41,15 @@ class FutileDrains:
         for pod in node.workload if self._workloads and node.phase is Phase.READY else ():
             if why := self._workloads.get(workload_of(pod), ""):
                 return Blocker(DRAIN_BACKED_OFF, why)
+        return self._recently_moved(node) if self._moved and node.phase is Phase.READY and not node.draining else None
+
+    def _recently_moved(self, node: NodeState) -> Blocker | None:
+        """Any new pod of a workload that has lost one may be its replacement, unless it was to move already."""
+        for pod in node.workload:
+            left = pod.metadata.created + self._rules.delay_after_move.seconds - self._now
+            if left > 0 and workload_of(pod) in self._moved and pod.key not in self._planned:
+                summary = f"pod {pod.key} came in place of an evicted one, and is left alone for {show_duration(left)}"
+                return Blocker("recently-moved", summary)
         return None
 
     def _comes_back(self, pod: Pod, node: NodeState) -> str:

@@ -1,39 +1,87 @@
 """Which nodes can go, all taken together."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
 
 from gpuscale.clusterstate.memory import ControllerMemory
 from gpuscale.clusterstate.nodes import NodeState, Phase
 from gpuscale.clusterstate.state import ClusterState
 from gpuscale.model.wording import counted
-from gpuscale.planning.limits import Limits
 from gpuscale.planning.plan import Kept, Removal
+from gpuscale.planning.scale_down.blocking_pods import Blocker
 from gpuscale.planning.scale_down.command import Command
-from gpuscale.planning.scale_down.eligibility import Unit, unit_id
+from gpuscale.planning.scale_down.consolidation.commands import commands_of, due_at
+from gpuscale.planning.scale_down.consolidation.planner import ConfirmedSwap, Consolidation
+from gpuscale.planning.scale_down.eligibility import Unit, find_movable, unit_id
 from gpuscale.planning.scale_down.methods import method_for
 from gpuscale.planning.scale_down.rescheduling import Rescheduling
+from gpuscale.planning.scale_up.new_nodes import NewNodes
 from gpuscale.planning.scale_up.result import ScaleUpResult
 from gpuscale.scheduling.cluster import Cluster
 
 
+@dataclass
+class ScaleDownResult:
+    commands: list[Command] = field(default_factory=list)
+    kept: list[Kept] = field(default_factory=list)
+    swaps: list[ConfirmedSwap] = field(default_factory=list)
+    swaps_due: list[float] = field(default_factory=list)
+    """For each of them."""
+
+
 def plan_scale_down(
-    cluster: Cluster,
+    new_nodes: NewNodes,
     state: ClusterState,
     memory: ControllerMemory,
-    limits: Limits,
     candidates: Sequence[Unit],
+    blocked: Sequence[Kept],
     scale_up: ScaleUpResult,
-) -> tuple[list[Command], list[Kept]]:
+) -> ScaleDownResult:
     """Call it in the trial that scale-up has filled."""
+    cluster, result = new_nodes.cluster, ScaleDownResult()
     candidates = sorted(candidates, key=lambda unit: _rank(unit, state, memory))
-    rescheduling = Rescheduling(cluster, state, memory, limits, candidates, scale_up)
-    commands, kept = [], []
-    for unit in candidates:
-        if blocker := rescheduling.remove(unit):
-            kept += [Kept(node.name, node.group, *blocker) for node in unit]
-        else:
-            commands.append(_command(unit, cluster, state, memory))
-    return commands, kept
+    rescheduling = Rescheduling(cluster, state, memory, new_nodes.limits, candidates, scale_up)
+
+    def remove(units: Iterable[Unit]) -> None:
+        for unit in units:
+            if blocker := rescheduling.remove(unit):
+                result.kept += [Kept(node.name, node.group, *blocker) for node in unit]
+            else:
+                result.commands.append(_command(unit, cluster, state, memory))
+
+    if not state.policy.consolidation.enabled:
+        remove(candidates)
+        result.kept += blocked
+        return result
+
+    # Consolidation goes before the removal of healthy nodes one by one, which would use up the room that it packs.
+    swapping = {name for swap in memory.swaps for name in swap.nodes}
+    urgent = {
+        u[0] for u in candidates if u[0].phase is not Phase.READY or (u[0].draining and u[0].name not in swapping)
+    }
+    remove(unit for unit in candidates if unit[0] in urgent)
+    movable, blockers = find_movable(blocked, cluster, state, memory)
+    healthy = [*(unit[0] for unit in candidates if unit[0] not in urgent), *movable]
+    single = (node for node in healthy if not state.groups[node.group].spec.unit)
+    consolidation = Consolidation(new_nodes, state, memory, scale_up, rescheduling, single)
+    consolidation.run()
+    for confirmed in consolidation.confirmed:
+        commands = list(commands_of(confirmed, cluster, state, memory))
+        result.commands += commands
+        result.swaps.append(confirmed)
+        result.swaps_due.append(due_at(commands, memory, state.now))
+    gone = {name for confirmed in result.swaps for name in confirmed.swap.nodes}
+    remove(unit for unit in candidates if unit[0] not in urgent and unit[0].name not in gone)
+    blockers |= consolidation.blockers
+    result.kept += (_with_reason(kept, blockers.get(kept.node)) for kept in blocked if kept.node not in gone)
+    return result
+
+
+def _with_reason(kept: Kept, blocker: Blocker | None) -> Kept:
+    """With consolidation on, the threshold alone does not explain why a node stays."""
+    return replace(kept, summary=f"{kept.summary}; it is not consolidated, as {blocker.summary}") if blocker else kept
 
 
 def _rank(unit: Unit, state: ClusterState, memory: ControllerMemory) -> tuple[object, ...]:

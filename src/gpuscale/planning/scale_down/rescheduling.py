@@ -1,15 +1,16 @@
 """Takes nodes out of a trial, and places their pods on those that stay."""
 
 from collections import Counter
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 
 from gpuscale.clusterstate.memory import ControllerMemory
-from gpuscale.clusterstate.nodes import Phase
+from gpuscale.clusterstate.nodes import NodeState, Phase
 from gpuscale.clusterstate.state import ClusterState, GroupInfo
+from gpuscale.model.pods import Pod
 from gpuscale.model.wording import counted, listed
 from gpuscale.planning.limits import Limits, show_limit
-from gpuscale.planning.placement.batches import batch_up
+from gpuscale.planning.placement.batches import Batch, batch_up, placements_of
 from gpuscale.planning.placement.first_fit import FirstFit
 from gpuscale.planning.placement.headroom import headroom_name
 from gpuscale.planning.scale_down.blocking_pods import Blocker
@@ -19,6 +20,8 @@ from gpuscale.scheduling.cluster import Cluster
 from gpuscale.scheduling.node_info import NodeInfo
 from gpuscale.scheduling.pdbs import PdbTracker
 from gpuscale.scheduling.refusal import Refusal
+
+Place = Callable[[Sequence[Pod]], list[Batch]]
 
 
 class Rescheduling:
@@ -42,11 +45,19 @@ class Rescheduling:
         self._landing = {name: list(pods) for name, pods in scale_up.placements.items()}
         self._removed = Counter[str]()
         self._totals = dict(limits.present)
+        self.destinations: dict[str, NodeInfo] = {}
+        """Where each moved pod was last placed."""
 
-    def remove(self, unit: Unit) -> Blocker | None:
-        """With a blocker, the trial is as it was."""
+    def is_needed(self, node: NodeState) -> bool:
+        return bool(self._landing.get(node.name))
+
+    def above_min_size(self, group: GroupInfo) -> int:
+        return min(group.size, len(group.nodes)) - self._removed[group.name] - group.spec.min_size
+
+    def remove(self, unit: Unit, place: Place | None = None) -> Blocker | None:
+        """With a blocker, the trial is as it was. A given `place` must find a place for expendable pods too."""
         mark = self._cluster.mark()
-        if blocker := self._try_to_remove(unit):
+        if blocker := self._try_to_remove(unit, place):
             self._cluster.roll_back(mark)
         return blocker
 
@@ -71,7 +82,7 @@ class Rescheduling:
     def _pdbs(self) -> PdbTracker:
         return PdbTracker(self._cluster.snapshot)
 
-    def _try_to_remove(self, unit: Unit) -> Blocker | None:
+    def _try_to_remove(self, unit: Unit, place: Place | None) -> Blocker | None:
         cluster, group = self._cluster, self._state.groups[unit[0].group]
         pods = [pod for node in unit for pod in node.workload]
         cost = Counter[str]() if unit[0].name in self._memory.evicting else self._pdbs.evictions_needed(pods)
@@ -87,10 +98,10 @@ class Rescheduling:
             return blocker
         if landing := [pod.key for node in unit for pod in self._landing.get(node.name, ())]:
             return Blocker("needed", f"{counted(len(landing), 'pod')} will land on it: {listed(landing, 2)}")
-        batches = batch_up(cluster, pods, as_replacement=True)
+        batches = place(pods) if place else batch_up(cluster, pods, as_replacement=True)
         for batch in batches:
             expendable = batch.pods[0].priority < self._state.policy.expendable_pods_priority_cutoff
-            if not self._elsewhere.place(batch) and not expendable:
+            if batch.left and (place or not (self._elsewhere.place(batch) or expendable)):
                 reason = f": {refusal}" if (refusal := batch.pod_class.refusal or batch.obstacle) else ""
                 return Blocker(
                     "no-place-for-pods", f"no other node has a place for pod {batch.unplaced[0].key}{reason}"
@@ -98,13 +109,20 @@ class Rescheduling:
         if pods and (blocker := self._crowded_headroom()):
             return blocker
 
-        for info, moved in (placement for batch in batches for placement in batch.placements):
-            self._landing.setdefault(info.name, []).extend(moved)
-        self._pdbs.spend(cost)
-        self._removed[group.name] += len(unit)
-        for node in unit if self._totals else ():
-            self._limits.add(self._totals, self._limits.node_charge(node), -1)
+        landed = placements_of(batches)
+        self.destinations |= {pod.key: info for info, moved in landed.items() for pod in moved}
+        self._count(unit, landed, cost, 1)
+        cluster.on_roll_back(partial(self._count, unit, landed, cost, -1))
         return None
+
+    def _count(self, unit: Unit, landed: dict[NodeInfo, list[Pod]], cost: Counter[str], sign: int) -> None:
+        for info, moved in landed.items():
+            earlier = self._landing.get(info.name, [])
+            self._landing[info.name] = earlier + moved if sign > 0 else earlier[: -len(moved)]
+        self._pdbs.spend(cost, sign)
+        self._removed[unit[0].group] += sign * len(unit)
+        for node in unit if self._totals else ():
+            self._limits.add(self._totals, self._limits.node_charge(node), -sign)
 
     def _floor(self, unit: Unit, group: GroupInfo) -> Blocker | None:
         gone, report = self._removed[group.name] + len(unit), group.memory.report

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gpuscale.clusterstate.memory import ControllerMemory
 from gpuscale.clusterstate.retries import describe, is_waiting, postponed
 from gpuscale.clusterstate.state import ClusterState
-from gpuscale.model.config import Retry
+from gpuscale.model.config import PolicySpec, Retry
 from gpuscale.model.pods import Pod
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.planning.placement.headroom import headroom_pods
@@ -44,8 +44,13 @@ def pending_pods(snapshot: Snapshot) -> list[Pod]:
     return sorted(pods, key=lambda pod: (pod.metadata.created, pod.key))
 
 
+def is_expendable(pod: Pod, policy: PolicySpec) -> bool:
+    """Whether no node is bought for it."""
+    return pod.priority < policy.expendable_pods_priority_cutoff or pod.metadata.annotations.get(NO_SCALE_UP) == "false"
+
+
 def sort_pending(pods: Sequence[Pod], snapshot: Snapshot, state: ClusterState, memory: ControllerMemory) -> Pending:
-    pending, cutoff = Pending([], [], []), state.policy.expendable_pods_priority_cutoff
+    pending = Pending([], [], [])
     passed_over = postponed((group.status for group in state.groups.values()), state.now, "not-tried", "not-scheduled")
     exclusions = _Exclusions(state, memory)
     loose: dict[Excluded, list[Pod]] = {}
@@ -57,7 +62,7 @@ def sort_pending(pods: Sequence[Pod], snapshot: Snapshot, state: ClusterState, m
             pending.waiting.append(Waiting(pod.key, "scheduling-gated", reason))
         elif reason := passed_over.get(pod.key, ""):
             pending.waiting.append(Waiting(pod.key, "not-scheduled", reason))
-        elif pod.priority < cutoff or pod.metadata.annotations.get(NO_SCALE_UP) == "false":
+        elif is_expendable(pod, state.policy):
             pending.expendable.append(pod)
         elif gang := gang_of(pod, snapshot):
             gangs.setdefault(gang, []).append(pod)

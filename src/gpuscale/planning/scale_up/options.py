@@ -1,6 +1,6 @@
 """A group as something to buy from."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from gpuscale.clusterstate.availability import Obstacle, unavailable
@@ -11,6 +11,7 @@ from gpuscale.hardware.prediction import UNKNOWABLE_LABELS
 from gpuscale.model.config import PolicySpec
 from gpuscale.model.meta import Requirement, equalities
 from gpuscale.model.nodes import ZONE
+from gpuscale.model.patterns import matches_whole
 from gpuscale.model.pods import Pod
 from gpuscale.planning.limits import Charge, Limits
 from gpuscale.planning.prices import size_of
@@ -47,9 +48,7 @@ class ExpansionOption:
         """A group that no pattern matches comes last."""
         if not self._policy.priorities:
             return 0
-        import re2
-
-        matching = (e.priority for e in self._policy.priorities if any(re2.fullmatch(p, self.name) for p in e.groups))
+        matching = (e.priority for e in self._policy.priorities if any(matches_whole(p, self.name) for p in e.groups))
         return max(matching, default=float("-inf"))
 
     def fit(self, pod_class: PodClass) -> Fit | Refusal:
@@ -95,18 +94,13 @@ class ExpansionOption:
         )
 
 
-def expansion_options(
-    state: ClusterState, memory: ControllerMemory, limits: Limits, pods: Sequence[Pod]
-) -> list[ExpansionOption]:
+def expansion_options(state: ClusterState, memory: ControllerMemory, limits: Limits) -> list[ExpansionOption]:
     options = [
         ExpansionOption(group, limits.unit_charge(group), state.policy, state.now) for group in state.groups.values()
     ]
-    selective = [pod for pod in pods if pod.spec.node_selector or pod.spec.affinity]
     for option in options:
         if (why := memory.dry_run.get(option.name)) and not option.unavailable:
             option.unavailable = Obstacle(option.name, "group-dry-run", f"it is only a dry run: {why}")
-        if selective:
-            option.assume_labels_for(selective)
     return options
 
 

@@ -10,38 +10,33 @@ from gpuscale.clusterstate.state import ClusterState
 from gpuscale.model.nodes import DELETING
 from gpuscale.model.pods import Pod
 from gpuscale.model.wording import counted
-from gpuscale.planning.limits import Limits
 from gpuscale.planning.placement.batches import Batch, batch_up, placements_of
 from gpuscale.planning.placement.headroom import HeadroomPod, headroom_name
-from gpuscale.planning.plan import NewNode, ScaleUp, Waiting
+from gpuscale.planning.plan import NewNode, ScaleUp, Waiting, by_group
 from gpuscale.planning.scale_up.demand import NO_SCALE_UP, Demand, Excluded, headroom_demand, pending_pods, sort_pending
 from gpuscale.planning.scale_up.gangs import Shortfall, learn_for_gang, place_gang
 from gpuscale.planning.scale_up.minimums import grow_to_limit_minimums, grow_to_min_sizes
 from gpuscale.planning.scale_up.new_nodes import NewNodes, PlannedNode
-from gpuscale.planning.scale_up.options import ExpansionOption, expansion_options
+from gpuscale.planning.scale_up.options import ExpansionOption
 from gpuscale.planning.scale_up.placer import Placer
 from gpuscale.planning.scale_up.reasons import explain_wait
 from gpuscale.planning.scale_up.result import ScaleUpResult
 from gpuscale.planning.scale_up.upcoming import add_upcoming_nodes, match_nominations, nominated_nodes
-from gpuscale.scheduling.cluster import Cluster
 from gpuscale.scheduling.gangs import Gang
 from gpuscale.scheduling.node_info import NodeInfo
 
 _Placements = Mapping[NodeInfo, Sequence[Pod]]
 
 
-def plan_scale_up(
-    cluster: Cluster, state: ClusterState, memory: ControllerMemory, limits: Limits, *, with_bound: bool
-) -> ScaleUpResult:
+def plan_scale_up(new_nodes: NewNodes, state: ClusterState, memory: ControllerMemory) -> ScaleUpResult:
     """Leaves its nodes and its pending pods in the cluster's trial, for scale-down to work around."""
-    return _ScaleUp(cluster, state, memory, limits, with_bound).run()
+    return _ScaleUp(new_nodes, state, memory).run()
 
 
 class _ScaleUp:
-    def __init__(
-        self, cluster: Cluster, state: ClusterState, memory: ControllerMemory, limits: Limits, with_bound: bool
-    ) -> None:
-        self._cluster = cluster
+    def __init__(self, new_nodes: NewNodes, state: ClusterState, memory: ControllerMemory) -> None:
+        self._new_nodes = new_nodes
+        self._cluster = cluster = new_nodes.cluster
         self._state = state
         self._batching = memory.batching
         pods = pending_pods(cluster.snapshot)
@@ -55,8 +50,10 @@ class _ScaleUp:
             if node.phase is Phase.LEAVING or (node.draining and name in memory.evicting):
                 cluster.remove_node(node.info)
                 cluster.release_claims([pod for pod in node.pods if pod.metadata.deletion_timestamp])
-        options = expansion_options(state, memory, limits, pods)
-        self._new_nodes = NewNodes(cluster, options, limits, state.policy.max_nodes_per_step, with_bound)
+        options = new_nodes.options
+        selective = [pod for pod in pods if pod.spec.node_selector or pod.spec.affinity]
+        for option in options if selective else ():
+            option.assume_labels_for(selective)
         awaited = {nomination.node for nomination in memory.nominations}
         self._upcoming = {
             node: option.name for option in options for node in add_upcoming_nodes(cluster, option, awaited)
@@ -92,6 +89,7 @@ class _ScaleUp:
             placements={node.name: its for node, its in pods.items()},
             headroom=headroom,
             upcoming=[*self._upcoming, *(node for each in new_nodes.planned for node in each.nodes)],
+            coming=self._upcoming,
             nominations=self._open_nominations(pods, set(broken)),
             new_nodes=[self._nomination(node, each.option.name, pods) for each in planned for node in each.nodes],
             broken_gangs=broken,
@@ -257,16 +255,15 @@ def _draining(state: ClusterState, memory: ControllerMemory) -> list[NodeState]:
 
 
 def _scale_ups(planned: Sequence[PlannedNode], placements: _Placements) -> list[ScaleUp]:
-    by_group: dict[str, ScaleUp] = {}
-    for option, nodes, reason in planned:
-        up = by_group.setdefault(option.name, ScaleUp(option.name, 0, None, [], []))
-        up.add += len(nodes)
-        up.price_per_hour = None if option.price is None else round(option.price * up.add, 6)
-        up.reasons += [reason] if reason not in up.reasons else []
-        for node in nodes:
-            named = [(pod, headroom_name(pod)) for pod in placements.get(node, ())]
-            up.nodes.append(NewNode([pod.key for pod, room in named if not room], [room for _, room in named if room]))
-    return [by_group[name] for name in sorted(by_group)]
+    def entry(node: NodeInfo) -> NewNode:
+        named = [(pod, headroom_name(pod)) for pod in placements.get(node, ())]
+        return NewNode([pod.key for pod, room in named if not room], [room for _, room in named if room])
+
+    return by_group(
+        ScaleUp(option.name, 1, option.price, [reason], [entry(node)])
+        for option, nodes, reason in planned
+        for node in nodes
+    )
 
 
 def _learning(option: ExpansionOption) -> str:

@@ -23,6 +23,8 @@ class ScaleUpResult:
     """That which there is room for. It is tied to no node."""
     upcoming: Sequence[NodeInfo] = ()
     """The template nodes of machines that were asked for, or that this plan adds."""
+    coming: Mapping[NodeInfo, str] = field(default_factory=dict)
+    """The former, each with its group."""
     nominations: Sequence[Nomination] = ()
     """For nodes that were asked for already."""
     new_nodes: Sequence[Nomination] = ()

@@ -1,0 +1,71 @@
+"""Keeps consolidation's swaps from step to step, and decides when to look for more."""
+
+import math
+from collections.abc import Collection
+
+from gpuscale.clusterstate.memory import Swap
+from gpuscale.clusterstate.state import ClusterState
+from gpuscale.control.actions import ActionRecord, Record
+from gpuscale.control.backoff import forget, postpone, purchase_wait
+from gpuscale.control.node_groups import NodeGroups
+from gpuscale.model.wording import listed
+from gpuscale.planning.planner import Decision
+
+_SEARCH_EVERY = 300.0
+"""At most, and only if something has changed: a search holds up the loop."""
+_SEARCH_ANYWAY = 1800.0
+"""Pods age and waits end, though nothing changes."""
+
+
+class Swaps:
+    def __init__(self, groups: NodeGroups, record: Record) -> None:
+        self._groups = groups
+        self._record = record
+        self.held: tuple[Swap, ...] = ()
+        self._searched_at = -math.inf
+        self._searched: object = None
+
+    def next_search(self, state: ClusterState) -> float:
+        if not state.policy.consolidation.enabled:
+            return math.inf
+        if state.now >= self._searched_at + _SEARCH_ANYWAY or _outline(state) != self._searched:
+            return max(self._searched_at + _SEARCH_EVERY, state.now)
+        return math.inf
+
+    def adopt(self, decision: Decision, state: ClusterState, *, searched: bool) -> None:
+        if searched:
+            self._searched_at, self._searched = state.now, _outline(state)
+        before, self.held = self.held, tuple(each.swap for each in decision.swaps)
+        going = {name for swap in self.held if swap.paid_for for name in swap.nodes}
+        for swap in before:
+            if swap.paid_for and going.isdisjoint(swap.nodes):
+                self._note_end(swap, decision, state)
+
+    def note_purchase(self, decision: Decision, grown: Collection[str], now: float) -> None:
+        """These groups have been asked for the replacements that are due."""
+        bought = {}
+        for swap, _, to_buy in decision.due_swaps:
+            if asked := [at for at in to_buy if swap.replacements[at].group in grown]:
+                each = (its._replace(asked=now) if at in asked else its for at, its in enumerate(swap.replacements))
+                bought[swap.nodes] = swap._replace(replacements=tuple(each), paid_for=True)
+        self.held = tuple(bought.get(swap.nodes, swap) for swap in self.held)
+
+    def _note_end(self, swap: Swap, decision: Decision, state: ClusterState) -> None:
+        """A replacement that got no pod was bought in vain. That must not be repeated at once."""
+        now, used = state.now, {r.group for r in swap.replacements if (n := state.nodes.get(r.node)) and n.workload}
+        for group in {each.group for each in swap.replacements if each.asked is not None} & self._groups.keys():
+            if group in used:
+                forget(self._groups[group], now, lambda reason, _: reason == "swap-failed")
+                continue
+            why = next((f": {kept.summary}" for kept in decision.plan.kept if kept.node in swap.nodes), "")
+            message = f"the swap of {listed(swap.nodes, 2)} for a new node of {group} was called off{why}"
+            postpone(
+                self._groups[group], "swap-failed", [group], message, lambda n: purchase_wait(n, state.policy), now
+            )
+            self._record(ActionRecord(now, "notice", group, message))
+
+
+def _outline(state: ClusterState) -> object:
+    groups = [(group.spec, group.status.backoff, group.memory.provider_error) for group in state.groups.values()]
+    nodes = {name: (node.phase, len(node.workload), node.inventory.utilization) for name, node in state.nodes.items()}
+    return state.policy, groups, nodes

@@ -1,0 +1,69 @@
+"""A confirmed swap, as commands and as entries of a plan."""
+
+import math
+from collections.abc import Iterable, Iterator
+
+from gpuscale.clusterstate.memory import ControllerMemory
+from gpuscale.clusterstate.state import ClusterState
+from gpuscale.model.wording import counted, listed
+from gpuscale.planning.plan import NewNode, Removal, ScaleUp
+from gpuscale.planning.scale_down.command import Command, Timing
+from gpuscale.planning.scale_down.consolidation.planner import ConfirmedSwap
+from gpuscale.planning.scale_down.eligibility import describe_utilization, threshold_of
+from gpuscale.planning.scale_down.methods import underutilized
+from gpuscale.planning.scale_down.timers import when_unneeded
+from gpuscale.scheduling.cluster import Cluster
+
+REPLACED = "replaced"
+CONSOLIDATED = "consolidated"
+REPLACEMENT = "replacement"
+
+
+def commands_of(
+    confirmed: ConfirmedSwap, cluster: Cluster, state: ClusterState, memory: ControllerMemory
+) -> Iterator[Command]:
+    swap = confirmed.swap
+    replacements = tuple(node.name for node in confirmed.replacements)
+    saving = _describe_saving(confirmed, state)
+    for name in swap.nodes:
+        node = state.nodes[name]
+        group, pods = state.groups[node.group], [pod.key for pod in node.workload]
+        over = node.inventory.utilization > threshold_of(group, state.policy)
+        reason = REPLACED if replacements else CONSOLIDATED if over else underutilized.REASON
+        summary = f"{describe_utilization(node, cluster)}, and {counted(len(pods), 'pod')} can move{saving}"
+        removal = Removal(name, group.name, group.spec.price_per_hour, reason, summary, pods)
+        places = {key: swap.destinations[key] for key in pods}
+        yield Command(
+            reason,
+            group.name,
+            (removal,),
+            {name: Timing() if swap.paid_for else when_unneeded(node, group, state.policy, memory)},
+            replacements=replacements,
+            destinations={key: replacements[at] if isinstance(at, int) else at for key, at in places.items()},
+        )
+
+
+def _describe_saving(confirmed: ConfirmedSwap, state: ClusterState) -> str:
+    swap = confirmed.swap
+    if not swap.replacements:
+        return ""
+    groups = [each.group for each in swap.replacements]
+    old = sum(state.groups[state.nodes[name].group].spec.price_per_hour or 0 for name in swap.nodes)
+    new = sum(state.groups[name].spec.price_per_hour or 0 for name in groups)
+    others = f" and {counted(len(swap.nodes) - 1, 'other node')}" if len(swap.nodes) > 1 else ""
+    added = f"{counted(len(groups), 'new node')} of {listed(dict.fromkeys(groups), 2)}"
+    return f"; replacing it{others} by {added} saves ${old - new:,.2f}/h"
+
+
+def due_at(commands: Iterable[Command], memory: ControllerMemory, now: float) -> float:
+    """When all of a swap's nodes will have waited long enough. Nothing is bought for it before."""
+    timings = (each for command in commands for each in command.timings.items())
+    return max((timing.due(memory.unneeded_since.get(name, now)) for name, timing in timings), default=-math.inf)
+
+
+def scale_ups_of(swaps: Iterable[ConfirmedSwap], state: ClusterState) -> Iterator[ScaleUp]:
+    for swap, _, to_buy in swaps:
+        for at in to_buy:
+            group = state.groups[swap.replacements[at].group]
+            pods = [key for key, where in swap.destinations.items() if where == at]
+            yield ScaleUp(group.name, 1, group.spec.price_per_hour, [REPLACEMENT], [NewNode(pods)])

@@ -20,6 +20,7 @@ from gpuscale.scheduling.refusal import Refusal
 _ROUND = 5.0
 """The least time between two rounds of writes."""
 _MARKUPS_LAST = 600.0
+_CHEAP_MISS = 1.25
 _SAVED_FOR = 10.0
 """Writes that were not needed are saved up for this long. It keeps a round, which holds up the loop, short."""
 
@@ -95,11 +96,13 @@ class Steering:
         def fits(node: NodeInfo) -> bool:
             return any(not isinstance(cluster.filters.check(each, node), Refusal) for each in classes)
 
-        changes = {
-            node: ABOUT_TO_GO if node.name in self._going else WORST_RANK
-            for node in steered
-            if node.object.avoid_count < WORST_RANK and node.name != target and fits(node.info)
-        }
+        # Among over 100 nodes with room the scheduler may not see the target. The pod should then miss cheaply.
+        most = _CHEAP_MISS * min(self._markups.values(), default=1)
+        changes = {}
+        for node in steered:
+            wanted = ABOUT_TO_GO if node.name in self._going or self._markups.get(node.group, 1) > most else WORST_RANK
+            if node.object.avoid_count < wanted and node.name != target and fits(node.info):
+                changes[node] = wanted
         tainted = next((node for node in steered if node.name == target and node.object.avoid_count), None)
         if tainted and any(fits(node) for name, node in cluster.nodes.items() if name != target):
             changes[tainted] = 0

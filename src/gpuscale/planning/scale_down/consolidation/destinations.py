@@ -83,7 +83,9 @@ class Destinations:
         )
         return Mover(self._cluster.pod_classes.class_of(pod, as_replacement=True), zone, least)
 
-    def place(self, pods: Iterable[Pod], planned: Mapping[str, NodeInfo], new: Sequence[NodeInfo]) -> list[Batch]:
+    def place(
+        self, pods: Iterable[Pod], planned: Mapping[str, NodeInfo], new: Sequence[NodeInfo], *, exactly: bool = False
+    ) -> list[Batch]:
         """Each on its planned node, or else on any that is there, or else on a new one."""
         cluster, alike = self._cluster, dict[tuple[NodeInfo | None, str | None], list[Pod]]()
         for pod in pods:
@@ -93,7 +95,7 @@ class Destinations:
             if node and cluster.nodes.get(node.name) is node:
                 batch.put(cluster, node)
         for batch, (_, zone) in batches.items():
-            if batch.left and not self._first_fit(zone).place(batch):
+            if batch.left and not exactly and not self._first_fit(zone).place(batch):
                 FirstFit(cluster, (node for node in new if zone in (None, node.labels.get(ZONE)))).place(batch)
         return list(batches)
 

@@ -7,7 +7,7 @@ from gpuscale.clusterstate.nodes import NodeState
 from gpuscale.clusterstate.state import ClusterState, GroupInfo
 
 _SHORTEST = 1800.0
-_LONGEST = 6 * 3600.0
+_LONGEST = 3 * 3600.0
 
 
 class Payback:

@@ -21,6 +21,7 @@ from gpuscale.scheduling.refusal import Refusal
 
 MOST_NODES = 400
 """How many nodes one search considers removing."""
+_WORTH_A_CHANGE = 1.005
 
 
 class ConfirmedSwap(NamedTuple):
@@ -54,9 +55,24 @@ class Consolidation:
         self.blockers: dict[str, Blocker] = {}
 
     def run(self) -> None:
-        self._confirm_all(sorted(self._memory.swaps, key=lambda swap: not swap.paid_for))
-        if not self._memory.may_search:
-            return
+        swaps, draining = self._memory.swaps, {name for name, node in self._removable.items() if node.draining}
+        begun = [swap for swap in swaps if swap.paid_for or not draining.isdisjoint(swap.nodes)]
+        waiting = [swap for swap in swaps if not swap.paid_for and draining.isdisjoint(swap.nodes)]
+        self._destinations.keep_off({name for swap in swaps for name in swap.nodes})
+        for swap in sorted(begun, key=lambda swap: not swap.paid_for):
+            self._confirm(swap)
+        mark, first = self._cluster.mark(), len(self.confirmed)
+        self._confirm_all(waiting)
+        if self._memory.may_search:
+            to_beat = self._saving(self.confirmed[first:])
+            self._cluster.roll_back(mark)
+            self._search()
+            # Other nodes would have to wait for `unneededTime` from the start.
+            if to_beat and self._saving(self.confirmed[first:]) <= to_beat * _WORTH_A_CHANGE:
+                self._cluster.roll_back(mark)
+                self._confirm_all(waiting)
+
+    def _search(self) -> None:
         nodes = sorted(filter(self._is_free, self._removable.values()), key=self._idle_price, reverse=True)[:MOST_NODES]
         if offered := self._for_the_solver(nodes):
             self._confirm_all(find_swaps(offered, self._destinations, self._new_nodes, self._state))
@@ -64,6 +80,10 @@ class Consolidation:
         for node in nodes:
             if node.workload and self._is_free(node):
                 self._try_alone(node)
+
+    def _saving(self, confirmed: Sequence[ConfirmedSwap]) -> float:
+        old = sum(self._price(self._state.nodes[name].group) for each in confirmed for name in each.swap.nodes)
+        return old - sum(self._price(new.group) for each in confirmed for new in each.swap.replacements)
 
     def _is_free(self, node: NodeState) -> bool:
         return self._destinations.is_open(node) and not self._rescheduling.is_needed(node)
@@ -103,16 +123,17 @@ class Consolidation:
 
     def _confirm_all(self, swaps: Sequence[Swap]) -> None:
         self._destinations.keep_off({name for swap in swaps for name in swap.nodes})
-        for swap in swaps:
+        # Those that need another place for a pod come last, so that they do not take the places of the rest.
+        for swap in [swap for swap in swaps if not self._confirm(swap, exactly=True)]:
             self._confirm(swap)
         self._destinations.keep_off(frozenset())
 
-    def _confirm(self, swap: Swap) -> bool:
+    def _confirm(self, swap: Swap, *, exactly: bool = False) -> bool:
         """Nodes that can no longer go drop out. If the rest does not pay, the trial is left as it was."""
         mark, planned_before = self._cluster.mark(), len(self._new_nodes.planned)
         found = [self._find(each) for each in swap.replacements]
         new = [node for node in found if node]
-        if len(new) == len(found) and (gone := self._remove(swap, new)):
+        if len(new) == len(found) and (gone := self._remove(swap, new, exactly)):
             landed = {pod.key: self._rescheduling.destinations[pod.key] for node in gone for pod in node.workload}
             used = [at for at, node in enumerate(new) if node in landed.values()]
             replacements, nodes = (
@@ -128,26 +149,27 @@ class Consolidation:
                 return self._confirm(now)
             if self._pays(now, gone):
                 self.confirmed.append(ConfirmedSwap(now, nodes, [at for at, n in enumerate(nodes) if n in bought]))
+                self._cluster.on_roll_back(self.confirmed.pop)
                 return True
             self.blockers |= dict.fromkeys(now.nodes, Blocker("", "moving its pods would cost more than it saves"))
         self._cluster.roll_back(mark)
         return False
 
-    def _remove(self, swap: Swap, new: Sequence[NodeInfo]) -> list[NodeState]:
+    def _remove(self, swap: Swap, new: Sequence[NodeInfo], exactly: bool) -> list[NodeState]:
         planned = {}
         for key, where in swap.destinations.items():
             if isinstance(where, int):
                 planned[key] = new[where]
             elif (there := self._state.nodes.get(where)) and self._destinations.is_open(there):
                 planned[key] = there.info
-        gone = []
+        gone, place = [], partial(self._destinations.place, planned=planned, new=new, exactly=exactly)
         for node in filter(None, map(self._removable.get, swap.nodes)):
             # One that has emptied by itself goes anyway, and is no reason for a swap.
             if node.workload or node.draining:
-                if blocker := self._rescheduling.remove(
-                    [node], partial(self._destinations.place, planned=planned, new=new)
-                ):
+                if blocker := self._rescheduling.remove([node], place):
                     self.blockers[node.name] = blocker
+                    if exactly:
+                        return []
                 else:
                     gone.append(node)
         return gone

@@ -84,6 +84,7 @@ class Cluster:
                 self.terminate(pod)
             for _ in range(app.replicas - len(pods)):
                 self._create_pod(app)
+            app.to_replace = 0
         for app in self.apps:
             self._schedule(app)
         for budget in list(self.budgets.values()):
@@ -93,6 +94,7 @@ class Cluster:
 
     def _create_pod(self, app):
         pod = Pod(name=f"{app.name}-{next(self._serial)}", app=app, gated=app.gated)
+        pod.replaces, app.to_replace = app.to_replace > 0, max(app.to_replace - 1, 0)
         pod.verdict = "SchedulingGated" if app.gated else ""
         if not app.pinned_to:
             self.save(pod)

@@ -82,6 +82,7 @@ class App:
     scheduler: str = "working"
     """Or absent, or refusing."""
     evictions: int = 0
+    to_replace: int = 0
 
 
 @dataclass(eq=False, kw_only=True)
@@ -95,6 +96,8 @@ class Pod(Stored):
     gated: bool = False
     verdict: str = ""
     nominated: str = ""
+    replaces: bool = False
+    """Whether it was made in place of an evicted pod."""
 
     @property
     def protected(self):

@@ -6,6 +6,7 @@ from tests.faults.objects import DELETING, DO_NOT_DISRUPT, DRAINING, HOLD
 
 REACTION = 110
 """How long a change can go unheeded: a dead watch passes for a quiet one for 55 s, and a slow call takes the rest."""
+DELAY_AFTER_MOVE = 240
 _FRESH = 75
 """How long before a deletion the read that allowed it may lie."""
 
@@ -22,6 +23,7 @@ class Oracle:
         self._unreadable_since = {}
         self.steered_at = []
         self.resized_by_hand_at = -math.inf
+        self.calm_from = -math.inf
 
     def fail(self, what):
         self.violation = self.violation or what
@@ -69,6 +71,19 @@ class Oracle:
         self._check_not_paused(pod.machine.pool, f"{pod.name} was evicted")
         if pod.protected:
             self.fail(f"the protected pod {pod.name} was evicted from {pod.node}")
+        pod.app.to_replace += 1
+        # While faults last, the controller's view may be old, and a crash may lose its notes.
+        if pod.machine.node.ready and self._clock.now > self.calm_from + REACTION:
+            self._check_move(pod)
+
+    def _check_move(self, pod):
+        others = (node for node in self._cluster.nodes.values() if node is not pod.machine.node and node.ready)
+        free = (self._cluster.free(node) for node in others if pod.app.tolerant or not node.closed)
+        if not any(gpus >= pod.app.gpus and cpu >= pod.app.cpu for gpus, cpu in free):
+            self.fail(f"{pod.name} was evicted while no node that is up had room for it")
+        recent = pod.replaces and max(self.calm_from, self._clock.now - DELAY_AFTER_MOVE + 2) < pod.created
+        if recent and self._world.consolidates:
+            self.fail(f"{pod.name} was evicted, though it had only just replaced an evicted pod")
 
     def pool_grows(self, replica, pool, target):
         self._check_not_paused(pool, f"{pool.name} was grown")
@@ -129,9 +144,33 @@ class Oracle:
                 return f"{pool.name} cannot shrink, and still has soft taints"
             if pool.target > len(pool.live) and pool.stock > len(pool.live):
                 return f"{pool.name} still has a request open"
+            if self._world.consolidates and pool.target > least and (cheaper := self._cheaper_than(pool)):
+                return f"a node of {pool.name} could be swapped for one of {cheaper.name}"
         return next(
             (f"a pod of {app.name} could run, and waits" for app in self._cluster.apps if self._starves(app)), ""
         )
+
+    def _cheaper_than(self, pool):
+        """A pool of which one node, at half the price or less, would do for all the pods of one of its nodes."""
+        cluster, pools = self._cluster, self._world.pools.values()
+        if pool.unit_size > 1 or sum(each.target for each in pools) >= self._world.node_limit:
+            return None
+        guarded = {budget.app for budget in cluster.budgets.values()}
+        for node in (machine.node for machine in pool.live if machine.node):
+            pods = cluster.pods_on(node.name)
+            if DO_NOT_DISRUPT in node.annotations or any(
+                pod.protected or pod.app in guarded or self._bypasses_taint(pod) for pod in pods
+            ):
+                continue
+            for other in pools:
+                spec, price = cluster.groups[other.name].spec, cluster.groups[pool.name].spec["pricePerHour"]
+                grows = other.target < spec["maxSize"] and other.stock == math.inf and not other.stray_taint
+                holds = (
+                    sum(pod.app.gpus for pod in pods) <= other.gpus and sum(pod.app.cpu for pod in pods) <= other.cpu
+                )
+                if grows and holds and other.unit_size == 1 and 2 * spec["pricePerHour"] <= price:
+                    return other
+        return None
 
     def _starves(self, app):
         waiting = sum(not pod.node and not pod.gated for pod in self._cluster.pods_of(app))

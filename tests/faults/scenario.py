@@ -4,7 +4,7 @@ import random
 from functools import partial
 
 from tests.faults import faults
-from tests.faults.world import World
+from tests.faults.world import CONSOLIDATION, World
 
 _FAULTY, _CALM = 600, 3000
 _WATCHED_FOR_LOOPS = 1500
@@ -20,7 +20,9 @@ def run_seed(seed):
     dice = random.Random(seed)
     limits = {"limits": {"nodes": {"max": dice.randint(4, 7)}}} if dice.random() < 0.4 else {}
     scale_down = {"maxParallelDrains": dice.choice([1, 2, 10])}
-    world = World(seed, scale_down, steering={"enabled": dice.random() < 0.7}, **limits)
+    steering, consolidation = {"enabled": dice.random() < 0.7}, CONSOLIDATION | {"enabled": dice.random() < 0.5}
+    world = World(seed, scale_down, steering=steering, consolidation=consolidation, **limits)
+    world.oracle.calm_from = _FAULTY
     try:
         _add_pools(world)
         hopeless = _add_work(world)

@@ -10,10 +10,11 @@ from tests.faults.clock import Clock
 from tests.faults.cloud import Pool
 from tests.faults.cluster import PLURALS, Cluster
 from tests.faults.objects import GPU, App, Budget, Custom
-from tests.faults.oracle import Oracle
+from tests.faults.oracle import DELAY_AFTER_MOVE, Oracle
 from tests.faults.replica import Replica
 
 PROVISION_TIME = 150
+CONSOLIDATION = {"enabled": True, "restartTime": "30s", "delayAfterMove": f"{DELAY_AFTER_MOVE}s"}
 
 
 class World:
@@ -55,6 +56,10 @@ class World:
         spec["scaleDown"] |= scale_down or {}
         self.policy = self.cluster.save(Custom(plural="autoscalingpolicies", name="default", spec=spec | policy))
         self.node_limit = policy.get("limits", {}).get("nodes", {}).get("max", math.inf)
+
+    @property
+    def consolidates(self):
+        return self.policy.spec.get("consolidation", {}).get("enabled", False)
 
     def tell(self, what):
         self.story.append((self.clock.now, what))

@@ -116,7 +116,7 @@ spec:
                     minimum: 0
                     maximum: 1
                   unneededTime:
-                    description: 'How long a node must be unneeded before it is removed. Default: 10m.'
+                    description: 'How long a node must be unneeded before it is removed. Default: 10m, or 3m with consolidation.'
                     x-kubernetes-int-or-string: true
                     pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
                     minimum: 0
@@ -128,7 +128,7 @@ spec:
                     minimum: 0
                     maximum: 0
                   delayAfterAdd:
-                    description: 'The pause in removals from a group after it has grown. Default: 10m.'
+                    description: 'The pause in removals from a group after it has grown. Default: 10m, or 3m with consolidation.'
                     x-kubernetes-int-or-string: true
                     pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
                     minimum: 0
@@ -195,7 +195,7 @@ spec:
                     type: boolean
                   restartTime:
                     description: 'How long an evicted pod is taken to be of no use. A move must save more than that costs.
-                      Default: 5m.'
+                      Default: 15m.'
                     x-kubernetes-int-or-string: true
                     pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
                     minimum: 0

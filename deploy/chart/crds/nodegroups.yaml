@@ -451,7 +451,7 @@ spec:
                     description: 'How many nodes in a row have differed so. Default: 1.'
                     type: integer
               retries:
-                description: Purchases and drains that came to nothing, and when each is tried again.
+                description: Purchases and drains that came to nothing, and moves of pods, which are not repeated yet.
                 type: array
                 items:
                   type: object
@@ -460,7 +460,7 @@ spec:
                   - names
                   properties:
                     reason:
-                      description: What went wrong.
+                      description: What happened.
                       type: string
                       enum:
                       - does-not-fit

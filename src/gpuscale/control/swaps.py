@@ -11,10 +11,11 @@ from gpuscale.control.node_groups import NodeGroups
 from gpuscale.model.wording import listed
 from gpuscale.planning.planner import Decision
 
-_SEARCH_EVERY = 300.0
-"""At most, and only if something has changed: a search holds up the loop."""
+_LEAST_PAUSE, _MOST_PAUSE = 60.0, 300.0
+"""Between searches, a second more for each node: a search holds up the loop."""
 _SEARCH_ANYWAY = 1800.0
-"""Pods age and waits end, though nothing changes."""
+_AGEING = 6 * 3600.0
+"""For this long pods grow older and waits end, though nothing changes."""
 
 
 class Swaps:
@@ -22,19 +23,22 @@ class Swaps:
         self._groups = groups
         self._record = record
         self.held: tuple[Swap, ...] = ()
-        self._searched_at = -math.inf
+        self._searched_at = self._changed_at = -math.inf
         self._searched: object = None
 
     def next_search(self, state: ClusterState) -> float:
         if not state.policy.consolidation.enabled:
             return math.inf
-        if state.now >= self._searched_at + _SEARCH_ANYWAY or _outline(state) != self._searched:
-            return max(self._searched_at + _SEARCH_EVERY, state.now)
-        return math.inf
+        if _outline(state) != self._searched:
+            return max(self._searched_at + min(_LEAST_PAUSE + len(state.nodes), _MOST_PAUSE), state.now)
+        ageing = self._searched_at < self._changed_at + _AGEING and any(n.workload for n in state.nodes.values())
+        return max(self._searched_at + _SEARCH_ANYWAY, state.now) if ageing else math.inf
 
     def adopt(self, decision: Decision, state: ClusterState, *, searched: bool) -> None:
         if searched:
-            self._searched_at, self._searched = state.now, _outline(state)
+            outline = _outline(state)
+            self._changed_at = self._changed_at if outline == self._searched else state.now
+            self._searched_at, self._searched = state.now, outline
         before, self.held = self.held, tuple(each.swap for each in decision.swaps)
         going = {name for swap in self.held if swap.paid_for for name in swap.nodes}
         for swap in before:

@@ -139,7 +139,10 @@ KEPT = {
     "devices-missing": Cause("It had devices and has withdrawn them.", "Finish the upgrade, or fix the driver."),
     "pool-incomplete": Cause("One of its pools is incomplete or malformed.", WHY["pool-incomplete"].fix),
     "multi-host-device": Cause("A device in use spans it, or its unit stays.", "It goes when the whole unit is idle."),
-    "utilized": Cause("It is fuller than the threshold.", "Raise `scaleDown.utilizationThreshold` to pack tighter."),
+    "utilized": Cause(
+        "It is fuller than the threshold.",
+        "To pack tighter, turn `consolidation` on or raise `scaleDown.utilizationThreshold`.",
+    ),
     "not-safe-to-evict": Cause(
         "A pod's annotation forbids its eviction.", "Let the pod finish, or drop the annotation."
     ),
@@ -157,6 +160,7 @@ KEPT = {
     ),
     "pod-terminating": Cause("A pod has more of its grace period left than `drainTimeout`.", "Wait for that pod."),
     "drain-backed-off": Cause("A drain came to nothing, and is not repeated yet.", "Fix what stopped the drain."),
+    "recently-moved": Cause("A pod has just been moved there.", "Wait, or lower `consolidation.delayAfterMove`."),
     "disruption-budget": Cause("A PodDisruptionBudget does not allow the evictions.", "Add a replica, or loosen it."),
     "min-size": Cause("Its group would fall under `minSize`.", "Lower `minSize`."),
     "limit-min": Cause("The cluster would fall under a limit's `min`.", "Lower that `min`."),

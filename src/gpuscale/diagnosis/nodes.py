@@ -11,6 +11,7 @@ from gpuscale.model.duration import show_duration
 from gpuscale.model.meta import epoch, rfc3339
 from gpuscale.planning.plan import Kept, Removal
 from gpuscale.planning.scale_down.blocking_pods import SAFE_TO_EVICT, blocker_of
+from gpuscale.planning.scale_down.consolidation.commands import REPLACED
 from gpuscale.planning.scale_down.eligibility import describe_utilization
 from gpuscale.planning.scale_down.methods import method_for
 
@@ -33,6 +34,8 @@ def explain_node(node: NodeState, verdict: Kept | Removal | None, context: Conte
             pods = [pod for pod, blocker in protected if blocker.cause == verdict.cause][:10]
             commands = (kubectl_on(pod, "annotate", "pod", pod.name, f"{SAFE_TO_EVICT}=true") for pod in pods)
             fix = with_paste("Wait for such pods to end or, if their work may be lost, run", "\n".join(commands))
+        elif verdict.cause == "utilized" and context.state.policy.consolidation.enabled:
+            fix = fix or KEPT["needed"].fix
         return NodeAnswer(
             name, verdict.cause, sentence(f"it stays: {verdict.summary}"), evidence, fix or KEPT[verdict.cause].fix
         )
@@ -42,6 +45,10 @@ def explain_node(node: NodeState, verdict: Kept | Removal | None, context: Conte
     due = max(timing.due(epoch(since) or context.now), context.now)
     wait = show_duration(due - context.now)
     when = f"it will go in {wait}" if since else f"`gpuscale run` would remove it in {wait} if nothing changes"
+    if verdict.reason == REPLACED:
+        when = (
+            f"`gpuscale run` asks for the new nodes in {wait} at the soonest, and evicts nothing until they are ready"
+        )
     return NodeAnswer(
         name, "unneeded", sentence(f"{verdict.summary}; {when}"), evidence, fix or NODE["unneeded"].fix, rfc3339(due)
     )

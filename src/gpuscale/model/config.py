@@ -19,6 +19,7 @@ Count = Annotated[int, Meta(ge=0, le=100_000)]
 Positive = Annotated[int, Meta(ge=1, le=100_000)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Amount = Annotated[float, Meta(ge=0, le=1e9)]
+_THREE_MINUTES, _TEN_MINUTES = Duration("3m"), Duration("10m")
 Expander = Literal["cheapest", "priority", "least-waste", "most-pods", "least-nodes", "random"]
 
 
@@ -211,9 +212,9 @@ class Priority(Struct, frozen=True):
 class ScaleDown(Struct, frozen=True):
     enabled: bool = True
     utilization_threshold: Share = 0.5
-    unneeded_time: Duration = Duration("10m")
+    unneeded_time: Duration | None = None
     unready_time: Duration = Duration("20m")
-    delay_after_add: Duration = Duration("10m")
+    delay_after_add: Duration | None = None
     delay_after_failure: Duration = Duration("3m")
     delay_after_taint: Duration = Duration("5s")
     drain_timeout: Duration = Duration("15m")
@@ -230,7 +231,7 @@ class Steering(Struct, frozen=True):
 
 class Consolidation(Struct, frozen=True):
     enabled: bool = False
-    restart_time: Duration = Duration("10m")
+    restart_time: Duration = Duration("15m")
     delay_after_move: Duration = Duration("1h")
 
 
@@ -294,6 +295,18 @@ class PolicySpec(Struct, frozen=True):
     max_hold_time: Duration = Duration("10m")
     backoff: BackoffPolicy = BackoffPolicy()
     batching: Batching = Batching()
+
+    def unneeded_time(self, group: NodeGroupSpec) -> float:
+        return (group.scale_down.unneeded_time or self.scale_down.unneeded_time or self._idle_default).seconds
+
+    @property
+    def delay_after_add(self) -> float:
+        return (self.scale_down.delay_after_add or self._idle_default).seconds
+
+    @property
+    def _idle_default(self) -> Duration:
+        """Whoever turns consolidation on has chosen the bill over a warm spare. Three minutes is about one boot."""
+        return _THREE_MINUTES if self.consolidation.enabled else _TEN_MINUTES
 
 
 class AutoscalingPolicy(Object, frozen=True):

@@ -96,7 +96,7 @@ DESCRIPTIONS: dict[type, dict[str, str]] = {
         "specDigest": "Stands for the template and provider that learnedTemplate and failedBoots were seen under.",
         "conditions": "Among them CanScaleFromZero, which says whether a new node can be predicted.",
         "templateCorrection": "Set while the template yields to a node that came with less.",
-        "retries": "Purchases and drains that came to nothing, and when each is tried again.",
+        "retries": "Purchases and drains that came to nothing, and moves of pods, which are not repeated yet.",
     },
     config.TemplateCorrection: {
         "node": "The node that showed it.",
@@ -107,7 +107,7 @@ DESCRIPTIONS: dict[type, dict[str, str]] = {
         "nodes": "How many nodes in a row have differed so.",
     },
     config.Retry: {
-        "reason": "What went wrong.",
+        "reason": "What happened.",
         "names": "The pods, gangs, workloads, nodes or group that it holds for.",
         "message": "The same, in words.",
         "until": "When the wait ends. Left out if it lasts as long as they do.",
@@ -151,7 +151,10 @@ DESCRIPTIONS: dict[type, dict[str, str]] = {
     },
     config.ScaleDown: _SCALE_DOWN
     | {
-        "delayAfterAdd": "The pause in removals from a group after it has grown.",
+        "delayAfterAdd": "The pause in removals from a group after it has grown. Default: 10m, or 3m with "
+        "consolidation.",
+        "unneededTime": "How long a node must be unneeded before it is removed. Default: 10m, or 3m with "
+        "consolidation.",
         "delayAfterFailure": "The pause before a failed removal is tried again.",
         "delayAfterTaint": "The pause between tainting a node and evicting its pods.",
         "drainTimeout": "A drain that takes longer, not counting the grace periods of evicted pods, is given up.",

@@ -111,11 +111,11 @@ class Simulation:
 
     def _patience(self) -> float:
         snapshot = self._world.snapshot
-        rules = snapshot.policy.scale_down
-        own = (group.spec.scale_down.unneeded_time for group in snapshot.all(NodeGroup).values())
-        timers = (rules.unneeded_time, rules.delay_after_add, rules.unready_time, *filter(None, own))
+        policy = snapshot.policy
+        unneeded = (policy.unneeded_time(group.spec) for group in snapshot.all(NodeGroup).values())
+        longest = max(policy.delay_after_add, policy.scale_down.unready_time.seconds, *unneeded)
         restocked = max((end for each in self._providers.values() for _, end in each.stock_outs), default=0)
-        return _PATIENCE + max(timer.seconds for timer in timers) + restocked
+        return _PATIENCE + longest + restocked
 
     def _record(self, entry: ActionRecord) -> None:
         if entry.message not in self._notices:

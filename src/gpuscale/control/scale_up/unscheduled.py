@@ -92,5 +92,4 @@ def _patience(group: GroupInfo) -> float:
 
 def _wait(group: GroupInfo, policy: PolicySpec, failures: int) -> float:
     """With the time that the node needs to go. The pods would otherwise claim it again first."""
-    unneeded = group.spec.scale_down.unneeded_time or policy.scale_down.unneeded_time
-    return unneeded.seconds + purchase_wait(failures, policy)
+    return policy.unneeded_time(group.spec) + purchase_wait(failures, policy)

@@ -29,7 +29,7 @@ class Knapsack:
         """The best few fills that are worth more than the threshold."""
         value, cap = values[self.items], np.minimum(demand[self.items], self.copies)
         chosen = np.flatnonzero((value > _SLACK) & (cap > 0))
-        if not len(chosen):
+        if not len(chosen) or _quick_ceiling(value[chosen], cap[chosen], self.shares[chosen]) <= threshold:
             return []
         rates, ceiling = _room_rates(value[chosen], cap[chosen], self.shares[chosen])
         if ceiling <= threshold:
@@ -43,6 +43,11 @@ class Knapsack:
             tuple(sorted((int(self.items[chosen[k]]), int(counts[i, k])) for k in np.flatnonzero(counts[i])))
             for i in best
         ]
+
+
+def _quick_ceiling(value: Floats, cap: Floats, shares: Floats) -> float:
+    """No fill is worth more than all the items, or than any one dimension full of its best item."""
+    return float(min(value @ cap, (value[:, None] / np.maximum(shares, _SLACK)).max(axis=0).min()))
 
 
 def _room_rates(value: Floats, cap: Floats, shares: Floats) -> tuple[Floats, float]:

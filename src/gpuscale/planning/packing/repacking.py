@@ -33,7 +33,7 @@ def repack(problem: Problem, residents: Sequence[Fill], values: Floats) -> Count
     if bins.cost(as_it_is) <= bound * _CLOSE_ENOUGH:
         return Counter(as_it_is)
     best = min(as_it_is, _dive(columns) or as_it_is, key=bins.cost)
-    for _ in range(min(_MOST_REPACKS, len(best))):
+    for _ in range(min(_MOST_REPACKS, 1 + len(best) // _REPACKED_BINS)):
         if bins.cost(best) <= bound * _CLOSE_ENOUGH:
             break
         best = min(best, _repacked(bins, best, dice) or best, key=bins.cost)

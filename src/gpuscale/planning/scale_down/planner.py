@@ -75,13 +75,16 @@ def plan_scale_down(
     gone = {name for confirmed in result.swaps for name in confirmed.swap.nodes}
     remove(unit for unit in candidates if unit[0] not in urgent and unit[0].name not in gone)
     blockers |= consolidation.blockers
+    blockers |= {
+        node.name: Blocker("needed", "pods will land on it") for node in movable if rescheduling.is_needed(node)
+    }
     result.kept += (_with_reason(kept, blockers.get(kept.node)) for kept in blocked if kept.node not in gone)
     return result
 
 
 def _with_reason(kept: Kept, blocker: Blocker | None) -> Kept:
     """With consolidation on, the threshold alone does not explain why a node stays."""
-    return replace(kept, summary=f"{kept.summary}; it is not consolidated, as {blocker.summary}") if blocker else kept
+    return replace(kept, summary=f"{kept.summary}; consolidation keeps it too: {blocker.summary}") if blocker else kept
 
 
 def _rank(unit: Unit, state: ClusterState, memory: ControllerMemory) -> tuple[object, ...]:

@@ -13,8 +13,7 @@ def when_unneeded(node: NodeState, group: GroupInfo, policy: PolicySpec, memory:
     """`delayAfterAdd` is kept for each group, so that one busy group does not hold idle nodes in all the others."""
     if node.name in memory.surplus:
         return Timing()
-    wait = group.spec.scale_down.unneeded_time or policy.scale_down.unneeded_time
-    return Timing(wait.seconds, epoch(group.status.last_scale_up) + policy.scale_down.delay_after_add.seconds)
+    return Timing(policy.unneeded_time(group.spec), epoch(group.status.last_scale_up) + policy.delay_after_add)
 
 
 def when_broken(node: NodeState, group: GroupInfo, policy: PolicySpec, memory: ControllerMemory) -> Timing:

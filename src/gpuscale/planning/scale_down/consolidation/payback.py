@@ -6,8 +6,16 @@ from collections.abc import Iterable, Sequence
 from gpuscale.clusterstate.nodes import NodeState
 from gpuscale.clusterstate.state import ClusterState, GroupInfo
 
-_SHORTEST = 1800.0
+PP = 1.0
+_SHORTEST = 1200.0
 _LONGEST = 3 * 3600.0
+
+
+def _price_per_pod(state: ClusterState) -> float:
+    """What the average pod's share of its node costs."""
+    nodes = [(node, group.spec.price_per_hour or 0) for group in state.groups.values() for node in group.nodes]
+    used = sum(price * min(node.inventory.utilization, 1) for node, price in nodes if node.workload)
+    return used / max(sum(len(node.workload) for node, _ in nodes), 1)
 
 
 class Payback:
@@ -20,13 +28,14 @@ class Payback:
         self._nodes = nodes
         self._state = state
         ages = [state.now - pod.metadata.created for node in nodes for pod in node.workload]
+        self._per_pod = _price_per_pod(state)
         self._lasts = min(max(statistics.median(ages or [0.0]), _SHORTEST), _LONGEST)
 
     def of_removing(self, node: NodeState) -> float:
         """Its price, less the use that is lost while its pods start again."""
-        lost = min(node.inventory.utilization, 1) * self._state.policy.consolidation.restart_time.seconds
         price = self._state.groups[node.group].spec.price_per_hour or 0.0
-        return price * max(1 - lost / self._lasts, 0)
+        held = max(price * min(node.inventory.utilization, 1), PP * self._per_pod * len(node.workload))
+        return max(price - held * self._state.policy.consolidation.restart_time.seconds / self._lasts, 0)
 
     def of_adding(self, group: GroupInfo) -> float:
         """Its price, and more for the time that it runs beside the nodes that it replaces."""

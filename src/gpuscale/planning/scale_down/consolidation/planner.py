@@ -120,6 +120,7 @@ class Consolidation:
             suits = payback.pays([option.group]) and all(mover.fit(option) for mover in movers)
             if suits and self._confirm(Swap((node.name,), (Replacement(option.name),))):
                 return
+        self.blockers[node.name] = Blocker("", "its pods fit no other node, and no new one would save enough")
 
     def _confirm_all(self, swaps: Sequence[Swap]) -> None:
         self._destinations.keep_off({name for swap in swaps for name in swap.nodes})
@@ -200,7 +201,7 @@ class Consolidation:
 
     def _spare_node(self, replacement: Replacement) -> NodeInfo | None:
         group, asked = self._state.groups.get(replacement.group), replacement.asked
-        come = [n for n in group.nodes if n.created >= asked] if group and asked is not None else []
+        come = [n for n in (group.nodes if group else ()) if (not n.workload if asked is None else n.created >= asked)]
         ready = [node.info for node in sorted(come, key=lambda n: len(n.workload)) if self._destinations.is_open(node)]
         upcoming = [node for node, its in self._scale_up.coming.items() if its == replacement.group]
         nodes = [node for node in (*ready, *upcoming) if node.name not in self._taken]

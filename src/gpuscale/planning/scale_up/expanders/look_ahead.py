@@ -8,9 +8,11 @@ from collections.abc import Sequence
 from gpuscale.clusterstate.state import ClusterState
 from gpuscale.model.pods import Pod
 from gpuscale.planning.placement.batches import Batch, batch_up
+from gpuscale.planning.placement.first_fit import FirstFit
 from gpuscale.planning.prices import newest_pods
 from gpuscale.planning.scale_up.new_nodes import NewNodes, NodeAssignment
 from gpuscale.planning.scale_up.options import ExpansionOption
+from gpuscale.scheduling.cluster import Cluster
 
 _ARRIVALS = 4
 _RISK = 1.2
@@ -31,7 +33,7 @@ def larger_node_if_cheaper_per_pod(
     # A guess never takes the last room under a limit.
     pricier = [o for o in options if o.nodes == 1 and cheapest.cost < o.cost <= ceiling and new_nodes.room(o) > 1]
     pricier = [option for option in pricier if all(new_nodes.fit(option, batch) for _, batch, _ in assignment)]
-    expected = batch_up(new_nodes.cluster, _recent_pods(state), as_replacement=True) if pricier else []
+    expected = _without_room(new_nodes.cluster, state, _recent_pods(state)) if pricier else []
     if not expected:
         return None
     # A pod is worth the least that its share of any node costs.
@@ -53,6 +55,17 @@ def _recent_pods(state: ClusterState) -> list[Pod]:
     newest = newest_pods(state)
     times = {pod.metadata.created // _APART for pod in newest}
     return newest if len(times) >= _ARRIVALS else []
+
+
+def _without_room(cluster: Cluster, state: ClusterState, pods: Sequence[Pod]) -> list[Batch]:
+    """Pods like the others would land on the busy nodes, and so are no reason for a larger one."""
+    busy = FirstFit(cluster, (node.info for node in state.nodes.values() if node.workload))
+
+    def has_room(batch: Batch) -> bool:
+        with cluster.trial():
+            return busy.place(Batch(batch.pod_class, batch.pods[:1]))
+
+    return [batch for batch in batch_up(cluster, pods, as_replacement=True) if not has_room(batch)]
 
 
 def _filled(

@@ -11,7 +11,9 @@ from tests.faults.world import CONSOLIDATION
 
 @pytest.fixture
 def world(make_world):
-    return make_world(consolidation=CONSOLIDATION)
+    made = make_world(consolidation=CONSOLIDATION)
+    made.oracle.calm_from = -math.inf
+    return made
 
 
 def wasteful(world, **cheap):

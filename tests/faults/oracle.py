@@ -23,7 +23,7 @@ class Oracle:
         self._unreadable_since = {}
         self.steered_at = []
         self.resized_by_hand_at = -math.inf
-        self.calm_from = -math.inf
+        self.calm_from = math.inf
 
     def fail(self, what):
         self.violation = self.violation or what

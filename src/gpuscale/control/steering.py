@@ -20,6 +20,8 @@ from gpuscale.scheduling.refusal import Refusal
 _ROUND = 5.0
 """The least time between two rounds of writes."""
 _MARKUPS_LAST = 600.0
+_ALL_SEEN = 100
+"""Among more nodes than this, the scheduler scores only some of those that fit."""
 _CHEAP_MISS = 1.25
 _SAVED_FOR = 10.0
 """Writes that were not needed are saved up for this long. It keeps a round, which holds up the loop, short."""
@@ -96,8 +98,8 @@ class Steering:
         def fits(node: NodeInfo) -> bool:
             return any(not isinstance(cluster.filters.check(each, node), Refusal) for each in classes)
 
-        # Among over 100 nodes with room the scheduler may not see the target. The pod should then miss cheaply.
-        most = _CHEAP_MISS * min(self._markups.values(), default=1)
+        # If the scheduler does not see the target, the pod should at least not take up an expensive node.
+        most = _CHEAP_MISS * min(self._markups.values(), default=1) if len(cluster.nodes) > _ALL_SEEN else math.inf
         changes = {}
         for node in steered:
             wanted = ABOUT_TO_GO if node.name in self._going or self._markups.get(node.group, 1) > most else WORST_RANK

@@ -14,7 +14,7 @@ from gpuscale.planning.limits import Limits
 from gpuscale.planning.plan import Kept, Plan, by_group
 from gpuscale.planning.scale_down.command import Command
 from gpuscale.planning.scale_down.consolidation.commands import scale_ups_of
-from gpuscale.planning.scale_down.consolidation.planner import ConfirmedSwap
+from gpuscale.planning.scale_down.consolidation.confirmation import ConfirmedSwap
 from gpuscale.planning.scale_down.eligibility import find_candidates
 from gpuscale.planning.scale_down.planner import ScaleDownResult, plan_scale_down
 from gpuscale.planning.scale_up.new_nodes import NewNodes
@@ -91,8 +91,7 @@ class Planner:
             removed_price_per_hour=_total(each.price_per_hour for each in removals),
             notes=[*notes, *up.notes],
         )
-        due = [swap for swap, at in zip(down.swaps, down.swaps_due, strict=True) if at <= state.now]
-        return Decision(made, up, down.commands, down.swaps, due)
+        return Decision(made, up, down.commands, down.swaps, down.due_swaps)
 
 
 def plan(snapshot: Snapshot, now: float, memory: ControllerMemory | None = None) -> Plan:

@@ -126,7 +126,7 @@ def test_a_node_that_a_pending_pod_will_use_stays():
     [
         (20, 600, {}, SWAPPED),
         (20, 5, {}, LEFT),
-        (5, 5, {}, SWAPPED),
+        (3, 5, {}, SWAPPED),
         (26.5, 600, {}, LEFT),
         (26.5, 600, {"consolidation": ON | {"restartTime": "1m"}}, SWAPPED),
         (26.5, 600, {"maxNodeProvisionTime": "1m"}, SWAPPED),

@@ -106,10 +106,11 @@ class Columns:
         return True
 
     def generate(self, rounds: int) -> float:
-        """Returns the cost of the fractional choice."""
+        """Returns the cost of the fractional choice. Among many bins, a round fills only a share of them."""
         steadiness, allowed = _STEADINESS, [b for b in self._allowed if self._has_room(b)]
         share = max(len(allowed) // _BINS_PER_ROUND, 1)
-        for _ in range(rounds * (share if not self.fixed else 1) if self.demand.any() else 0):
+        # The first choice guides all the rest, so there each bin gets all its rounds.
+        for _ in range(rounds * (1 if self.fixed else share) if self.demand.any() else 0):
             self._highs.run()
             self._turn += 1
             duals = np.array(self._highs.getSolution().row_dual)

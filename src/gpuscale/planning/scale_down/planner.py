@@ -13,7 +13,8 @@ from gpuscale.planning.plan import Kept, Removal
 from gpuscale.planning.scale_down.blocking_pods import Blocker
 from gpuscale.planning.scale_down.command import Command
 from gpuscale.planning.scale_down.consolidation.commands import commands_of, due_at
-from gpuscale.planning.scale_down.consolidation.planner import ConfirmedSwap, Consolidation
+from gpuscale.planning.scale_down.consolidation.confirmation import ConfirmedSwap
+from gpuscale.planning.scale_down.consolidation.planner import Consolidation
 from gpuscale.planning.scale_down.eligibility import Unit, find_movable, unit_id
 from gpuscale.planning.scale_down.methods import method_for
 from gpuscale.planning.scale_down.rescheduling import Rescheduling
@@ -27,8 +28,7 @@ class ScaleDownResult:
     commands: list[Command] = field(default_factory=list)
     kept: list[Kept] = field(default_factory=list)
     swaps: list[ConfirmedSwap] = field(default_factory=list)
-    swaps_due: list[float] = field(default_factory=list)
-    """For each of them."""
+    due_swaps: list[ConfirmedSwap] = field(default_factory=list)
 
 
 def plan_scale_down(
@@ -65,19 +65,15 @@ def plan_scale_down(
     movable, blockers = find_movable(blocked, cluster, state, memory)
     healthy = [*(unit[0] for unit in candidates if unit[0] not in urgent), *movable]
     single = (node for node in healthy if not state.groups[node.group].spec.unit)
-    consolidation = Consolidation(new_nodes, state, memory, scale_up, rescheduling, single)
-    consolidation.run()
-    for confirmed in consolidation.confirmed:
-        commands = list(commands_of(confirmed, cluster, state, memory))
+    result.swaps, tried = Consolidation(new_nodes, state, memory, scale_up, rescheduling, single).run()
+    for swap in result.swaps:
+        commands = list(commands_of(swap, cluster, state, memory))
         result.commands += commands
-        result.swaps.append(confirmed)
-        result.swaps_due.append(due_at(commands, memory, state.now))
-    gone = {name for confirmed in result.swaps for name in confirmed.swap.nodes}
+        result.due_swaps += [swap] if due_at(commands, memory, state.now) <= state.now else []
+    gone = {name for each in result.swaps for name in each.swap.nodes}
     remove(unit for unit in candidates if unit[0] not in urgent and unit[0].name not in gone)
-    blockers |= consolidation.blockers
-    blockers |= {
-        node.name: Blocker("needed", "pods will land on it") for node in movable if rescheduling.is_needed(node)
-    }
+    needed = (node.name for node in movable if rescheduling.is_needed(node))
+    blockers |= tried | dict.fromkeys(needed, Blocker("needed", "pods will land on it"))
     result.kept += (_with_reason(kept, blockers.get(kept.node)) for kept in blocked if kept.node not in gone)
     return result
 

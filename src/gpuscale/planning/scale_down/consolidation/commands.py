@@ -8,7 +8,7 @@ from gpuscale.clusterstate.state import ClusterState
 from gpuscale.model.wording import counted, listed
 from gpuscale.planning.plan import NewNode, Removal, ScaleUp
 from gpuscale.planning.scale_down.command import Command, Timing
-from gpuscale.planning.scale_down.consolidation.planner import ConfirmedSwap
+from gpuscale.planning.scale_down.consolidation.confirmation import ConfirmedSwap
 from gpuscale.planning.scale_down.eligibility import describe_utilization, threshold_of
 from gpuscale.planning.scale_down.methods import underutilized
 from gpuscale.planning.scale_down.timers import when_unneeded

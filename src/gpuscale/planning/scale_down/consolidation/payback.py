@@ -2,44 +2,48 @@
 
 import statistics
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 from gpuscale.clusterstate.nodes import NodeState
-from gpuscale.clusterstate.state import ClusterState, GroupInfo
+from gpuscale.clusterstate.state import ClusterState
 
-PP = 1.0
 _SHORTEST = 1200.0
 _LONGEST = 3 * 3600.0
 
 
-def _price_per_pod(state: ClusterState) -> float:
-    """What the average pod's share of its node costs."""
-    nodes = [(node, group.spec.price_per_hour or 0) for group in state.groups.values() for node in group.nodes]
-    used = sum(price * min(node.inventory.utilization, 1) for node, price in nodes if node.workload)
-    return used / max(sum(len(node.workload) for node, _ in nodes), 1)
-
-
 class Payback:
-    """Prices per hour, with the one-off costs spread over the time that the saving is likely to last.
+    """Prices per hour, with one-off costs spread over the time that the saving lasts."""
 
-    Pods tend to run on for as long again as they have run, so that time is the median age of the nodes' pods.
-    """
-
-    def __init__(self, nodes: Sequence[NodeState], state: ClusterState) -> None:
-        self._nodes = nodes
+    def __init__(self, state: ClusterState) -> None:
         self._state = state
-        ages = [state.now - pod.metadata.created for node in nodes for pod in node.workload]
-        self._per_pod = _price_per_pod(state)
-        self._lasts = min(max(statistics.median(ages or [0.0]), _SHORTEST), _LONGEST)
 
-    def of_removing(self, node: NodeState) -> float:
+    def price(self, group: str) -> float:
+        return self._state.groups[group].spec.price_per_hour or 0.0
+
+    def lasts(self, nodes: Iterable[NodeState]) -> float:
+        """Pods tend to run on for as long again as they have run."""
+        ages = [self._state.now - pod.metadata.created for node in nodes for pod in node.workload]
+        return min(max(statistics.median(ages or [0.0]), _SHORTEST), _LONGEST)
+
+    def of_removing(self, node: NodeState, lasts: float) -> float:
         """Its price, less the use that is lost while its pods start again."""
-        price = self._state.groups[node.group].spec.price_per_hour or 0.0
-        held = max(price * min(node.inventory.utilization, 1), PP * self._per_pod * len(node.workload))
-        return max(price - held * self._state.policy.consolidation.restart_time.seconds / self._lasts, 0)
+        lost = max(self._in_use(node), self._per_pod * len(node.workload))
+        return max(self.price(node.group) - lost * self._state.policy.consolidation.restart_time.seconds / lasts, 0)
 
-    def of_adding(self, group: GroupInfo) -> float:
+    def of_adding(self, group: str, lasts: float) -> float:
         """Its price, and more for the time that it runs beside the nodes that it replaces."""
-        return (group.spec.price_per_hour or 0.0) * (1 + group.provision_time / self._lasts)
+        return self.price(group) * (1 + self._state.groups[group].provision_time / lasts)
 
-    def pays(self, added: Iterable[GroupInfo]) -> bool:
-        return sum(map(self.of_removing, self._nodes)) > sum(map(self.of_adding, added)) + 1e-9
+    def pays(self, removed: Sequence[NodeState], added: Iterable[str]) -> bool:
+        lasts = self.lasts(removed)
+        gain = sum(self.of_removing(node, lasts) for node in removed)
+        return gain > sum(self.of_adding(group, lasts) for group in added) + 1e-9
+
+    def _in_use(self, node: NodeState) -> float:
+        return self.price(node.group) * min(node.inventory.utilization, 1)
+
+    @cached_property
+    def _per_pod(self) -> float:
+        """What the average pod's share of its node costs. A small pod's eviction disturbs its users no less."""
+        busy = [node for group in self._state.groups.values() for node in group.nodes if node.workload]
+        return sum(map(self._in_use, busy)) / max(sum(len(node.workload) for node in busy), 1)

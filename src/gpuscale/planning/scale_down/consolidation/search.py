@@ -6,7 +6,6 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from gpuscale.clusterstate.fit import NO_DEVICES, Fit, measure_devices, with_resources
 from gpuscale.clusterstate.memory import Replacement, Swap
 from gpuscale.clusterstate.nodes import NodeState
-from gpuscale.clusterstate.state import ClusterState
 from gpuscale.model.nodes import HOSTNAME
 from gpuscale.model.pods import Pod
 from gpuscale.planning.packing.problem import Bin, Pattern, Problem
@@ -24,12 +23,12 @@ _MOST_STAYING = 200
 
 
 def find_swaps(
-    removable: Sequence[NodeState], destinations: Destinations, new_nodes: NewNodes, state: ClusterState
+    removable: Sequence[NodeState], destinations: Destinations, new_nodes: NewNodes, payback: Payback
 ) -> list[Swap]:
     from gpuscale.planning.packing.relaxation import relax
     from gpuscale.planning.packing.repacking import repack
 
-    cluster, payback = new_nodes.cluster, Payback(removable, state)
+    cluster, lasts = new_nodes.cluster, payback.lasts(removable)
     item_of: dict[Mover, int] = {}
     items = {p.key: item_of.setdefault(destinations.mover(p), len(item_of)) for n in removable for p in n.workload}
     movers = list(item_of)
@@ -40,7 +39,7 @@ def find_swaps(
     rooms = {name: most - new_nodes.limits.used[name] for name, most in new_nodes.limits.most.items()}
     new = {option: fits for option in destinations.options if (fits := _fits_on_new(movers, option, cluster))}
     bins: dict[NodeState | ExpansionOption, Bin] = {
-        node: Bin(payback.of_removing(node), 1, _fits_on(movers, node.info, cluster), [0] * len(rooms))
+        node: Bin(payback.of_removing(node, lasts), 1, _fits_on(movers, node.info, cluster), [0] * len(rooms))
         for node in removable
     }
     for node in reversed(destinations.nodes):
@@ -49,7 +48,7 @@ def find_swaps(
     for option, fits in new.items():
         if most := new_nodes.room(option):
             charges = [option.charge[name] and option.charge[name] / room for name, room in rooms.items()]
-            bins[option] = Bin(payback.of_adding(option.group), most, fits, charges)
+            bins[option] = Bin(payback.of_adding(option.name, lasts), most, fits, charges)
 
     buyable = {item for fits in new.values() for item in fits}
     from_scratch = [Bin(option.cost, len(items), fits, []) for option, fits in new.items()]

@@ -1,0 +1,114 @@
+"""Tries swaps on the scheduler model, each together with all the earlier ones."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from gpuscale.clusterstate.memory import ControllerMemory, Swap
+from gpuscale.clusterstate.nodes import NodeState
+from gpuscale.clusterstate.state import ClusterState
+from gpuscale.planning.scale_down.blocking_pods import Blocker
+from gpuscale.planning.scale_down.consolidation.destinations import Destinations
+from gpuscale.planning.scale_down.consolidation.payback import Payback
+from gpuscale.planning.scale_down.consolidation.replacements import Replacements
+from gpuscale.planning.scale_down.rescheduling import Rescheduling
+from gpuscale.planning.scale_up.new_nodes import NewNodes
+from gpuscale.scheduling.node_info import NodeInfo
+
+NO_SAVING = "no-saving"
+
+
+class ConfirmedSwap(NamedTuple):
+    swap: Swap
+    """As it is now, for the controller to keep."""
+    replacements: Sequence[NodeInfo]
+    to_buy: Sequence[int]
+    """Those of the replacements that are neither there nor upcoming."""
+
+
+class Confirmation:
+    """A roll-back of the cluster undoes it."""
+
+    def __init__(
+        self,
+        new_nodes: NewNodes,
+        state: ClusterState,
+        memory: ControllerMemory,
+        rescheduling: Rescheduling,
+        removable: Mapping[str, NodeState],
+        upcoming: Mapping[NodeInfo, str],
+    ) -> None:
+        self._new_nodes = new_nodes
+        self._state = state
+        self._evicting = memory.evicting
+        self._rescheduling = rescheduling
+        self._removable = removable
+        self.payback = Payback(state)
+        self.destinations = Destinations(new_nodes, state)
+        self._replacements = Replacements(new_nodes, state, self.destinations, upcoming, memory.swaps)
+        self.swaps: list[ConfirmedSwap] = []
+        self.blockers: dict[str, Blocker] = {}
+
+    def confirm_all(self, swaps: Sequence[Swap]) -> None:
+        self.destinations.keep_off({name for swap in swaps for name in swap.nodes})
+        # Those that need another place for a pod come last, so that they do not take the places of the rest.
+        for swap in [swap for swap in swaps if not self.confirm(swap, exactly=True)]:
+            self.confirm(swap)
+        self.destinations.keep_off(frozenset())
+
+    def confirm(self, swap: Swap, *, exactly: bool = False) -> bool:
+        """Nodes that can no longer go drop out. If the rest does not pay, the trial is left as it was."""
+        cluster, planned = self._new_nodes.cluster, self._new_nodes.planned
+        mark, first = cluster.mark(), len(planned)
+        new = [node for each in swap.replacements if (node := self._replacements.find(each))]
+        if len(new) == len(swap.replacements) and (gone := self._remove(swap, new, exactly)):
+            swap, used = self._as_placed(swap, gone, new)
+            bought = {node for each in planned[first:] for node in each.nodes}
+            if not bought.issubset(used):  # a node that will not be bought must not count toward any limit
+                cluster.roll_back(mark)
+                return self.confirm(swap)
+            if self._pays(swap, gone):
+                self.swaps.append(ConfirmedSwap(swap, used, [at for at, node in enumerate(used) if node in bought]))
+                cluster.on_roll_back(self.swaps.pop)
+                return True
+            self.blockers |= dict.fromkeys(swap.nodes, Blocker(NO_SAVING, "moving its pods would save too little"))
+        cluster.roll_back(mark)
+        return False
+
+    def _remove(self, swap: Swap, new: Sequence[NodeInfo], exactly: bool) -> list[NodeState]:
+        planned = {}
+        for key, where in swap.destinations.items():
+            if isinstance(where, int):
+                planned[key] = new[where]
+            elif (there := self._state.nodes.get(where)) and self.destinations.is_open(there):
+                planned[key] = there.info
+        gone, place = [], partial(self.destinations.place, planned=planned, new=new, exactly=exactly)
+        for node in filter(None, map(self._removable.get, swap.nodes)):
+            # One that has emptied by itself goes anyway, and is no reason for a swap.
+            if node.workload or node.draining:
+                if blocker := self._rescheduling.remove([node], place):
+                    self.blockers[node.name] = blocker
+                    if exactly:
+                        return []
+                else:
+                    gone.append(node)
+        return gone
+
+    def _as_placed(self, swap: Swap, gone: Sequence[NodeState], new: Sequence[NodeInfo]) -> tuple[Swap, list[NodeInfo]]:
+        """Without the replacements that got no pod. Also returns the nodes of the others."""
+        landed = {pod.key: self._rescheduling.destinations[pod.key] for node in gone for pod in node.workload}
+        used = [node for node in new if node in landed.values()]
+        replacements = (self._replacements.named(swap.replacements[new.index(node)], node) for node in used)
+        destinations = {key: used.index(node) if node in used else node.name for key, node in landed.items()}
+        return Swap(tuple(node.name for node in gone), tuple(replacements), destinations, swap.paid_for), used
+
+    def _pays(self, swap: Swap, gone: Sequence[NodeState]) -> bool:
+        price = self.payback.price
+        if any(node.name in self._evicting for node in gone):
+            return True  # stopping now would waste the evictions
+        if swap.paid_for:  # the overlap is spent, and a replacement that has pods stays in any case
+            idle = (each for each in swap.replacements if not (each.node and self._state.nodes[each.node].workload))
+            return sum(price(node.group) for node in gone) > sum(price(each.group) for each in idle)
+        if not swap.replacements and self._state.groups[gone[0].group].spec.price_per_hour is None:
+            return True  # whatever it costs, nothing is bought for it
+        return self.payback.pays(gone, (each.group for each in swap.replacements))

@@ -147,3 +147,58 @@ def test_a_refused_eviction_does_not_keep_the_drain_going_for_ever(world):
     once(world, "write", "two", lambda _: world.add_budget(world.cluster.apps[2], 1) and None)
     world.run(400)
     assert (draining(world), world.cluster.apps[2].evictions) == ([], 0)
+
+
+@pytest.mark.parametrize("change", ["deleted", "unreadable"])
+def test_the_loop_outlives_the_group_of_a_replacement_that_is_up(world, change):
+    wasteful(world)
+    world.run_until(lambda: draining(world))
+    if change == "deleted":
+        world.cluster.remove(world.cluster.groups["cheap"])
+    else:
+        world.edit(world.cluster.groups["cheap"], typo=1)
+    world.run(60)
+    assert len(running(world, world.cluster.apps[0])) == 1
+
+
+def test_a_replacement_is_not_taken_for_a_purchase_that_an_eviction_caused(world):
+    """One replica moves to a node that stays. Soon after, a swap buys a node for the other."""
+    world.add_pool("stays", 1, least=1, most=1, gpus=1)
+    world.add_pool("thin", 1, price=2, most=1, gpus=1)
+    world.add_pool("costly", 1, price=10, most=1, gpus=8)
+    web = world.add_app("web", pinned_to="thin-0")
+    blocker = world.add_app("train", gpus=7, kind="Job", pinned_to="costly-0")
+    world.run(1)
+    web.pinned_to = "costly-0"
+    world.scale(web, 2)
+    world.run(1)
+    web.pinned_to = ""
+    for each in world.cluster.pods_of(web):
+        world.cluster.change(each, created=-1e5)
+    cheap = world.add_pool("cheap", price=1.5, gpus=1)
+    world.start_replica()
+    world.run_until(lambda: web.evictions)
+    world.scale(blocker, 0)
+    world.run_until(lambda: cheap.made)
+    world.run(60)
+    assert not said(world, "notice", "was called off"), world.report()
+
+
+def test_a_node_that_stays_anyway_does_not_draw_an_evicted_pod_from_its_place(world):
+    nodes = tight_packing(world)
+    emptier = world.cluster.nodes["a-1"]
+    world.cluster.change(emptier, annotations={DO_NOT_DISRUPT: "true"})
+    world.oracle.note_annotated_to_stay(emptier)
+    world.start_replica()
+    world.run(600)
+    assert (nodes.target, len(said(world, "eviction"))) == (2, 2)
+    assert world.cluster.nodes["a-1"].avoided == 0
+
+
+def test_a_moved_pod_is_left_alone_after_its_old_group_is_deleted(world):
+    costly, _, web = wasteful(world, price=4)
+    world.run_until(lambda: not costly.machines)
+    world.add_pool("cheapest")
+    world.cluster.remove(world.cluster.groups["costly"])
+    world.run(200)
+    assert web.evictions == 1

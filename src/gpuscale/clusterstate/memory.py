@@ -37,6 +37,7 @@ class Swap(NamedTuple):
     """For each pod, the name of a node or the index of a replacement."""
     paid_for: bool = False
     """Whether a node has been bought for it."""
+    saving: float = 0.0
 
 
 class GroupMemory(NamedTuple):

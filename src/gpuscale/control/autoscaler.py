@@ -146,7 +146,8 @@ class Autoscaler:
             again = self._scale_up.carry_out(decision, state)
         except ClusterError as error:
             again, self._retry_at = False, self._note_failure(error, state.now)
-        self.scale_down.backoff.note_purchase(self._scale_up.bought, self.groups, state.policy, state.now)
+        for_pods = [up for up in self._scale_up.bought if not is_replacement(up)]
+        self.scale_down.backoff.note_purchase(for_pods, self.groups, state.policy, state.now)
         self._swaps.note_purchase(decision, [up.group for up in self._scale_up.bought if is_replacement(up)], state.now)
         return again
 

@@ -45,7 +45,7 @@ class Steering:
         self._going = {removal.node for removal in plan.scale_down} if evicts else set()
 
     def is_aimed(self, node: str, pods: Sequence[Pod], state: ClusterState) -> bool:
-        return not self._aiming(node, pods, self._steered(state))
+        return not self._aiming(node, pods, state)
 
     def reconcile(self, state: ClusterState, aim: Aim | None) -> float:
         """Returns when to look again."""
@@ -80,19 +80,22 @@ class Steering:
         staying = {node.name for node in nodes} - {node.name for node in steered}
         counts = dict.fromkeys(staying, 0)
         if aim:  # the ranks rest meanwhile, or each turn would write every node twice
+            counts = {node.name: 0 for node in nodes if not self._may_taint(state.groups[node.group], state)}
             counts |= {node.name: ABOUT_TO_GO for node in steered if node.name in self._going and not node.draining}
         elif steered:
             if state.now >= self._markups_at + _MARKUPS_LAST:
                 self._markups, self._markups_at = markups(self._cluster, state), state.now
             counts = avoid_counts(state, self._markups, staying, self._going) | counts
         changes = [(n, counts[n.name]) for n in nodes if n.name in counts and counts[n.name] != n.object.avoid_count]
-        first = self._aiming(*aim, steered) if aim else {}
+        first = self._aiming(*aim, state) if aim else {}
         rest = sorted(changes, key=lambda change: _urgency(*change), reverse=True)
         return [*first.items(), *(change for change in rest if change[0] not in first)]
 
-    def _aiming(self, target: str, pods: Sequence[Pod], steered: Sequence[NodeState]) -> dict[NodeState, int]:
+    def _aiming(self, target: str, pods: Sequence[Pod], state: ClusterState) -> dict[NodeState, int]:
         """The changes that are still needed. Only nodes that one of the pods fits can draw it away."""
         cluster = self._cluster
+        groups = (group for _, group in self._groups.with_infos(state) if self._may_taint(group, state))
+        steered = [node for group in groups for node in group.nodes]
         classes = {cluster.pod_classes.class_of(pod, as_replacement=True) for pod in pods}
 
         def fits(node: NodeInfo) -> bool:
@@ -110,11 +113,13 @@ class Steering:
             changes[tainted] = 0
         return changes
 
+    def _may_taint(self, group: GroupInfo, state: ClusterState) -> bool:
+        paused = state.policy.paused or group.spec.paused
+        return state.policy.steering.enabled and not paused and self._groups.acts_on(group.name)
+
     def _can_shrink(self, group: GroupInfo, state: ClusterState) -> bool:
-        policy = state.policy
-        if not policy.steering.enabled or policy.paused or group.spec.paused or not self._groups.acts_on(group.name):
-            return False
-        return scale_down_enabled(group, policy) and len(group.nodes) > group.spec.min_size
+        shrinks = scale_down_enabled(group, state.policy) and len(group.nodes) > group.spec.min_size
+        return shrinks and self._may_taint(group, state)
 
 
 def _urgency(node: NodeState, count: int) -> tuple[bool, int]:

@@ -52,7 +52,7 @@ def test_a_swap_shows_as_a_purchase_and_a_removal_with_its_saving():
     [up], [down] = made.scale_up, made.scale_down
     assert (up.group, up.reasons, up.nodes[0].pods) == ("small", ["replacement"], ["default/p"])
     assert (down.node, down.reason, down.evictions) == ("h", "replaced", ["default/p"])
-    assert down.summary.endswith("replacing it by 1 new node of small saves $29.00/h")
+    assert down.summary.endswith("it is swapped for 1 node of small, which saves $29.00/h")
     assert (made.added_price_per_hour, made.removed_price_per_hour, made.lower_bound) == (1, 30, None)
 
 
@@ -250,3 +250,37 @@ def test_a_consolidated_fleet_costs_less_keeps_its_bounds_and_has_room_for_every
     evicted = [sizes[key] for removal in made.scale_down for key in removal.evictions]
     assert all(each["metadata"]["ownerReferences"][0]["kind"] == "ReplicaSet" for each in evicted)
     assert all(new.pods for up in made.scale_up for new in up.nodes)
+
+
+def test_a_cheap_node_is_not_emptied_onto_an_expensive_one_that_could_go():
+    there = [BIG, SMALL, node("h", "big", 8), node("s", "small", 1), pod("p", on="s", gpus=1)]
+    assert consolidated(there) == ({}, {"h": "empty"})
+
+
+def test_headroom_may_move_to_the_replacement():
+    """An equal node at $1 an hour, instead of $30, holds both the pod and the headroom."""
+    rules = {"headroom": [{"name": "spare", "podSpec": pod_spec(gpus=1)}]}
+    there = [BIG, group("small", 1, H100), node("h", "big", 8), pod("p", on="h", gpus=1)]
+    assert consolidated(there, **rules) == ({"small": 1}, {"h": "replaced"})
+
+
+def test_the_grace_period_counts_toward_the_overlap():
+    """Both nodes run for three more hours, which costs $60. The saving is expected to bring $30."""
+    slow = aged(pod("p", on="h", gpus=8, terminationGracePeriodSeconds=3 * 3600), 600)
+    assert consolidated(BIG, group("small", 20, H100), node("h", "big", 8), slow) == LEFT
+
+
+def test_a_waiting_swap_that_has_only_an_expendable_pod_left_buys_nothing():
+    """It was planned with p on the new node and e on k. Since then, p and k have gone."""
+    swap = Swap(("h",), (Replacement("small"),), {"default/p": 0, "default/e": "k"})
+    there = [BIG, SMALL, node("h", "big", 8), pod("e", on="h", gpus=1, priority=-99)]
+    assert consolidated(there, state=ControllerMemory(swaps=(swap,), may_search=False))[0] == {}
+
+
+def test_the_last_node_of_a_swap_tells_what_the_whole_swap_saves():
+    """Of the three nodes that the new one replaces, two have gone."""
+    swap = Swap(("s",), (Replacement("four", 0, "new"),), {"default/p": 0}, paid_for=True, saving=1)
+    groups = [group("four", 2, {"model": "L4", "count": 4}), SMALL]
+    there = [node("s", "small", 1), pod("p", on="s", gpus=1), node("new", "four", 4), pod("moved", on="new", gpus=3)]
+    made = plan_of(policy(consolidation=ON), groups, there, state=ControllerMemory(swaps=(swap,), may_search=False))
+    assert made.scale_down[0].summary.endswith("saves $1.00/h")

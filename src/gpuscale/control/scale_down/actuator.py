@@ -9,7 +9,7 @@ from gpuscale.control.actions import ActionRecord, Actions, Record
 from gpuscale.control.node_groups import NodeGroups
 from gpuscale.control.scale_down.deletion import DeletionGate, KeepError
 from gpuscale.control.scale_down.drain import Drain
-from gpuscale.control.scale_down.drain_backoff import DrainBackoff, forget_drains
+from gpuscale.control.scale_down.drain_backoff import DrainBackoff, forget_drains, note_moves
 from gpuscale.control.scale_down.leftovers import Leftovers
 from gpuscale.control.scale_down.timers import UnneededTimers
 from gpuscale.control.scale_down.turns import IsAimed, Turns
@@ -126,6 +126,7 @@ class ScaleDownActuator:
 
     def _advance(self, drain: Drain, decision: Decision, removals: Mapping[str, Removal], state: ClusterState) -> None:
         timeout, now = state.policy.scale_down.drain_timeout.seconds, state.now
+        evicted = len(drain.evicted)
         try:
             drain.catch_up(now)
             if drain.finished:
@@ -141,7 +142,11 @@ class ScaleDownActuator:
                 drain.advance(removals, state, now)
         except KeepError as reason:
             self._abandon(drain, str(reason), state, futile=True)
-        self.backoff.note_evictions(drain, state.policy, now)
+        self.backoff.note_evictions(drain, now)
+        if state.policy.consolidation.enabled and len(drain.evicted) > evicted:
+            # Where the pods go, if that is known: the group that they leave may soon be deleted.
+            managed = (self.turns.current and self._groups.get(self.turns.current.group)) or drain.managed
+            note_moves(managed, drain.evicted[evicted:], state.policy.consolidation.delay_after_move.seconds, now)
         self.deleted |= drain.deleted & self.gate.attempts.keys()
         if drain.finished:
             self.drains.remove(drain)

@@ -1,6 +1,6 @@
 """Keeps a drain that gained nothing from being repeated at once."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from gpuscale.clusterstate.nodes import Phase
 from gpuscale.clusterstate.retries import postponed, workload_of
@@ -15,6 +15,7 @@ from gpuscale.model.wording import listed
 from gpuscale.planning.plan import ScaleUp
 
 _REPLACED_WITHIN = 120.0
+_DAY = 86400.0
 
 
 class DrainBackoff:
@@ -23,12 +24,10 @@ class DrainBackoff:
         self._evicted: dict[str, tuple[str, float]] = {}
         """For each workload that has just lost a pod: the group that was drained, and until when that counts."""
 
-    def note_evictions(self, drain: Drain, policy: PolicySpec, now: float) -> None:
+    def note_evictions(self, drain: Drain, now: float) -> None:
         self._evicted = {name: entry for name, entry in self._evicted.items() if now < entry[1]}
         for pod in drain.evicted:
             self._evicted[workload_of(pod)] = drain.managed.group.name, now + _REPLACED_WITHIN
-        if policy.consolidation.enabled and drain.evicted:
-            _note_moves(drain, policy.consolidation.delay_after_move.seconds, now)
 
     def note_abandoned(self, drain: Drain, reason: str, state: ClusterState, now: float, *, futile: bool) -> None:
         for workload, pod in drain.returned.items():
@@ -74,12 +73,12 @@ class DrainBackoff:
         postpone(managed, reason, names, message, lambda failures: doubled(max(first, 1), failures, most), now)
 
 
-def _note_moves(drain: Drain, delay: float, now: float) -> None:
+def note_moves(managed: ManagedGroup, evicted: Sequence[Pod], delay: float, now: float) -> None:
     """In the status, so that a successor too leaves the replacements alone."""
-    lasting = postponed([drain.managed.status], now + delay, "moved")
-    if workloads := set(map(workload_of, drain.evicted)) - lasting.keys() - {""}:
-        forget(drain.managed, now, lambda reason, name: reason == "moved" and name in workloads)
-        postpone(drain.managed, "moved", workloads, "a pod was evicted", lambda _: delay + _REPLACED_WITHIN, now)
+    workloads = set(map(workload_of, evicted)) - {""}
+    until_replaced = _REPLACED_WITHIN + max(pod.spec.termination_grace_period_seconds for pod in evicted)
+    forget(managed, now, lambda reason, name: reason == "moved" and name in workloads)
+    postpone(managed, "moved", workloads, "a pod was evicted", lambda _: delay + min(until_replaced, _DAY), now)
 
 
 def forget_drains(managed: ManagedGroup, group: GroupInfo, state: ClusterState, now: float) -> None:

@@ -14,6 +14,7 @@ from gpuscale.clusterstate.state import ClusterState
 from gpuscale.control.scale_down.drain import Drain
 from gpuscale.model.pods import Pod
 from gpuscale.model.snapshot import Snapshot
+from gpuscale.planning.scale_down.rescheduling import is_replaced_when_gone
 
 _TO_AIM = 120.0
 """If the soft taints take longer, the pods go without."""
@@ -52,8 +53,11 @@ class Turns:
             turn.evicted |= {pod.key: pod for drain in drains for pod in drain.evicted if pod.key in turn.tried}
             self.current = None if self._is_over(turn, waiting, now) else turn
         if self.current is None and waiting:
-            # One that a disruption budget has refused goes to the back.
-            node = destinations[min(waiting, key=lambda pod: self._last_turn[pod.key]).key]
+            # One that a budget has refused goes last. A node of no group is never tainted, so it is filled first.
+            ranks = {
+                pod.key: (self._last_turn[pod.key], bool(state.nodes[destinations[pod.key]].group)) for pod in waiting
+            }
+            node = destinations[min(ranks, key=ranks.__getitem__)]
             pods = [pod for pod in waiting if destinations[pod.key] == node]
             self._last_turn |= {pod.key: now for pod in pods}
             self.current = Turn(node, state.nodes[node].group, pods, set(self._snapshot.pods_on(node)), now + _TO_AIM)
@@ -94,6 +98,4 @@ class Turns:
 
 
 def _time_to_replace(pod: Pod) -> float:
-    """Only a ReplicaSet makes the new pod before the old one has gone."""
-    owner = pod.metadata.controller
-    return 0 if owner and owner.kind == "ReplicaSet" else min(pod.spec.termination_grace_period_seconds, _MOST_GRACE)
+    return min(pod.spec.termination_grace_period_seconds, _MOST_GRACE) if is_replaced_when_gone(pod) else 0

@@ -1,7 +1,7 @@
 """Takes nodes out of a trial, and places their pods on those that stay."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 
 from gpuscale.clusterstate.memory import ControllerMemory
@@ -22,6 +22,12 @@ from gpuscale.scheduling.pdbs import PdbTracker
 from gpuscale.scheduling.refusal import Refusal
 
 Place = Callable[[Sequence[Pod]], list[Batch]]
+
+
+def is_replaced_when_gone(pod: Pod) -> bool:
+    """A StatefulSet's pod keeps its name, so the new one must wait for the old one to go."""
+    owner = pod.metadata.controller
+    return owner is not None and owner.kind == "StatefulSet"
 
 
 class Rescheduling:
@@ -54,6 +60,16 @@ class Rescheduling:
     def above_min_size(self, group: GroupInfo) -> int:
         return min(group.size, len(group.nodes)) - self._removed[group.name] - group.spec.min_size
 
+    def offer_to_headroom(self, nodes: Iterable[NodeInfo]) -> None:
+        if self._scale_up.headroom:
+            self._for_headroom.extend(nodes)
+
+    def moving(self, unit: Unit) -> list[Pod]:
+        """With the evicted pods whose replacements have not been made yet: their room must be kept too."""
+        evicting = (node for node in unit if node.has_ending_pods and node.name in self._memory.evicting)
+        ending = (pod for node in evicting for pod in node.pods if pod.metadata.deletion_timestamp)
+        return [*(pod for node in unit for pod in node.workload), *filter(is_replaced_when_gone, ending)]
+
     def remove(self, unit: Unit, place: Place | None = None) -> Blocker | None:
         """With a blocker, the trial is as it was. A given `place` must find a place for expendable pods too."""
         mark = self._cluster.mark()
@@ -84,7 +100,7 @@ class Rescheduling:
 
     def _try_to_remove(self, unit: Unit, place: Place | None) -> Blocker | None:
         cluster, group = self._cluster, self._state.groups[unit[0].group]
-        pods = [pod for node in unit for pod in node.workload]
+        pods = self.moving(unit)
         cost = Counter[str]() if unit[0].name in self._memory.evicting else self._pdbs.evictions_needed(pods)
         if isinstance(cost, Refusal):
             return Blocker(cost.cause, cost.subject)

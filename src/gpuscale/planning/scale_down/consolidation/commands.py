@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 
-from gpuscale.clusterstate.memory import ControllerMemory
+from gpuscale.clusterstate.memory import ControllerMemory, Swap
 from gpuscale.clusterstate.state import ClusterState
 from gpuscale.model.wording import counted, listed
 from gpuscale.planning.plan import NewNode, Removal, ScaleUp
@@ -24,13 +24,14 @@ def commands_of(
 ) -> Iterator[Command]:
     swap = confirmed.swap
     replacements = tuple(node.name for node in confirmed.replacements)
-    saving = _describe_saving(confirmed, state)
     for name in swap.nodes:
         node = state.nodes[name]
         group, pods = state.groups[node.group], [pod.key for pod in node.workload]
         over = node.inventory.utilization > threshold_of(group, state.policy)
         reason = REPLACED if replacements else CONSOLIDATED if over else underutilized.REASON
-        summary = f"{describe_utilization(node, cluster)}, and {counted(len(pods), 'pod')} can move{saving}"
+        summary = (
+            f"{describe_utilization(node, cluster)}, and {counted(len(pods), 'pod')} can move{_describe(swap, name)}"
+        )
         removal = Removal(name, group.name, group.spec.price_per_hour, reason, summary, pods)
         places = {key: swap.destinations[key] for key in pods}
         yield Command(
@@ -43,16 +44,13 @@ def commands_of(
         )
 
 
-def _describe_saving(confirmed: ConfirmedSwap, state: ClusterState) -> str:
-    swap = confirmed.swap
+def _describe(swap: Swap, name: str) -> str:
     if not swap.replacements:
         return ""
-    groups = [each.group for each in swap.replacements]
-    old = sum(state.groups[state.nodes[name].group].spec.price_per_hour or 0 for name in swap.nodes)
-    new = sum(state.groups[name].spec.price_per_hour or 0 for name in groups)
-    others = f" and {counted(len(swap.nodes) - 1, 'other node')}" if len(swap.nodes) > 1 else ""
-    added = f"{counted(len(groups), 'new node')} of {listed(dict.fromkeys(groups), 2)}"
-    return f"; replacing it{others} by {added} saves ${old - new:,.2f}/h"
+    groups, others = [each.group for each in swap.replacements], [each for each in swap.nodes if each != name]
+    old = f"with {listed(others, 2)}, it" if others else "it"
+    new = f"{counted(len(groups), 'node')} of {listed(dict.fromkeys(groups), 2)}"
+    return f"; {old} is swapped for {new}, which saves ${swap.saving:,.2f}/h"
 
 
 def due_at(commands: Iterable[Command], memory: ControllerMemory, now: float) -> float:

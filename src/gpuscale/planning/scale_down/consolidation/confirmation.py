@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from gpuscale.clusterstate.memory import ControllerMemory, Swap
+from gpuscale.clusterstate.memory import ControllerMemory, Replacement, Swap
 from gpuscale.clusterstate.nodes import NodeState
 from gpuscale.clusterstate.state import ClusterState
 from gpuscale.planning.scale_down.blocking_pods import Blocker
@@ -44,10 +44,16 @@ class Confirmation:
         self._rescheduling = rescheduling
         self._removable = removable
         self.payback = Payback(state)
-        self.destinations = Destinations(new_nodes, state)
+        self.destinations = Destinations(new_nodes, state, self._idle_nodes())
         self._replacements = Replacements(new_nodes, state, self.destinations, upcoming, memory.swaps)
         self.swaps: list[ConfirmedSwap] = []
         self.blockers: dict[str, Blocker] = {}
+
+    def _idle_nodes(self) -> set[str]:
+        empty = [node for node in self._removable.values() if not node.workload and not node.draining]
+        empty.sort(key=lambda node: -self.payback.price(node.group))
+        with self._new_nodes.cluster.trial():
+            return {node.name for node in empty if not self._rescheduling.remove([node])}
 
     def confirm_all(self, swaps: Sequence[Swap]) -> None:
         self.destinations.keep_off({name for swap in swaps for name in swap.nodes})
@@ -61,13 +67,16 @@ class Confirmation:
         cluster, planned = self._new_nodes.cluster, self._new_nodes.planned
         mark, first = cluster.mark(), len(planned)
         new = [node for each in swap.replacements if (node := self._replacements.find(each))]
+        bought = {each.nodes[0]: each.option for each in planned[first:]}
+        self._rescheduling.offer_to_headroom(bought)
         if len(new) == len(swap.replacements) and (gone := self._remove(swap, new, exactly)):
-            swap, used = self._as_placed(swap, gone, new)
-            bought = {node for each in planned[first:] for node in each.nodes}
-            if not bought.issubset(used):  # a node that will not be bought must not count toward any limit
+            landed = [(pod, self._rescheduling.destinations[pod.key]) for pod in self._rescheduling.moving(gone)]
+            swap, used = self._as_placed(swap, gone, new, {pod.key: node for pod, node in landed})
+            if not bought.keys() <= set(used):  # a node that will not be bought must not count toward any limit
                 cluster.roll_back(mark)
                 return self.confirm(swap)
-            if self._pays(swap, gone):
+            may_buy = all(self.destinations.mover(pod).fit(bought[node]) for pod, node in landed if node in bought)
+            if may_buy and self._pays(swap, gone):
                 self.swaps.append(ConfirmedSwap(swap, used, [at for at, node in enumerate(used) if node in bought]))
                 cluster.on_roll_back(self.swaps.pop)
                 return True
@@ -76,11 +85,11 @@ class Confirmation:
         return False
 
     def _remove(self, swap: Swap, new: Sequence[NodeInfo], exactly: bool) -> list[NodeState]:
-        planned = {}
+        planned, idle = {}, self.destinations.idle if self._evicting.isdisjoint(swap.nodes) else ()
         for key, where in swap.destinations.items():
             if isinstance(where, int):
                 planned[key] = new[where]
-            elif (there := self._state.nodes.get(where)) and self.destinations.is_open(there):
+            elif (there := self._state.nodes.get(where)) and self.destinations.is_open(there) and where not in idle:
                 planned[key] = there.info
         gone, place = [], partial(self.destinations.place, planned=planned, new=new, exactly=exactly)
         for node in filter(None, map(self._removable.get, swap.nodes)):
@@ -94,21 +103,31 @@ class Confirmation:
                     gone.append(node)
         return gone
 
-    def _as_placed(self, swap: Swap, gone: Sequence[NodeState], new: Sequence[NodeInfo]) -> tuple[Swap, list[NodeInfo]]:
+    def _as_placed(
+        self, swap: Swap, gone: Sequence[NodeState], new: Sequence[NodeInfo], landed: Mapping[str, NodeInfo]
+    ) -> tuple[Swap, list[NodeInfo]]:
         """Without the replacements that got no pod. Also returns the nodes of the others."""
-        landed = {pod.key: self._rescheduling.destinations[pod.key] for node in gone for pod in node.workload}
-        used = [node for node in new if node in landed.values()]
-        replacements = (self._replacements.named(swap.replacements[new.index(node)], node) for node in used)
+        used, price = [node for node in new if node in landed.values()], self.payback.price
+        replacements = tuple(self._replacements.named(swap.replacements[new.index(node)], node) for node in used)
         destinations = {key: used.index(node) if node in used else node.name for key, node in landed.items()}
-        return Swap(tuple(node.name for node in gone), tuple(replacements), destinations, swap.paid_for), used
+        saving = sum(price(node.group) for node in gone) - sum(price(each.group) for each in replacements)
+        if swap.saving and any(map(self._has_pods, swap.replacements)):
+            saving = swap.saving  # some of its nodes may have gone already
+        return Swap(tuple(node.name for node in gone), replacements, destinations, swap.paid_for, saving), used
+
+    def _has_pods(self, replacement: Replacement) -> bool:
+        return bool(replacement.node and self._state.nodes[replacement.node].workload)
 
     def _pays(self, swap: Swap, gone: Sequence[NodeState]) -> bool:
         price = self.payback.price
         if any(node.name in self._evicting for node in gone):
             return True  # stopping now would waste the evictions
-        if swap.paid_for:  # the overlap is spent, and a replacement that has pods stays in any case
-            idle = (each for each in swap.replacements if not (each.node and self._state.nodes[each.node].workload))
+        # The overlap of a node that is there is spent, and one that has pods stays in any case.
+        idle = [each for each in swap.replacements if not self._has_pods(each)]
+        if swap.paid_for:
             return sum(price(node.group) for node in gone) > sum(price(each.group) for each in idle)
         if not swap.replacements and self._state.groups[gone[0].group].spec.price_per_hour is None:
-            return True  # whatever it costs, nothing is bought for it
-        return self.payback.pays(gone, (each.group for each in swap.replacements))
+            return True  # whatever it costs, nothing is bought or kept for it
+        return self.payback.pays(
+            gone, [each.group for each in idle if not each.node], [each.group for each in idle if each.node]
+        )

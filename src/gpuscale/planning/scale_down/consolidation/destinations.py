@@ -41,7 +41,9 @@ class Mover(NamedTuple):
 
 
 class Destinations:
-    def __init__(self, new_nodes: NewNodes, state: ClusterState) -> None:
+    def __init__(self, new_nodes: NewNodes, state: ClusterState, idle: AbstractSet[str]) -> None:
+        self.idle = idle
+        """Empty nodes that would go. Their room is not free: a swap must pay for one as for a new node."""
         self._new_nodes = new_nodes
         self._cluster = new_nodes.cluster
         self._state = state
@@ -55,8 +57,8 @@ class Destinations:
 
     @property
     def nodes(self) -> list[NodeState]:
-        """Fullest first."""
-        usable = (node for node in self._state.nodes.values() if self.is_open(node))
+        """Those whose room is free, fullest first."""
+        usable = (node for node in self._state.nodes.values() if self.is_open(node) and node.name not in self.idle)
         return sorted(usable, key=lambda node: -node.inventory.utilization)
 
     def is_open(self, node: NodeState) -> bool:
@@ -72,12 +74,11 @@ class Destinations:
 
     @cached_property
     def _replicas(self) -> Counter[str]:
-        zoned = (node for node in self._state.nodes.values() if ZONE in node.info.labels)
-        return Counter(workload_of(pod) for node in zoned for pod in node.workload)
+        return Counter(workload_of(pod) for pod in self._cluster.snapshot.all(Pod).values() if not pod.finished)
 
     def mover(self, pod: Pod) -> Mover:
         node = self._state.nodes[pod.spec.node_name]
-        zone = node.info.labels.get(ZONE) if self._replicas[workload_of(pod)] > 1 else None
+        zone = node.info.labels[ZONE] if ZONE in node.info.labels and self._replicas[workload_of(pod)] > 1 else None
         least = (
             float("inf") if is_expendable(pod, self._state.policy) else self._priorities.get(node.group, float("-inf"))
         )
@@ -91,8 +92,8 @@ class Destinations:
         for pod in pods:
             alike.setdefault((planned.get(pod.key), self.mover(pod).zone), []).append(pod)
         batches = {b: key for key, its in alike.items() for b in batch_up(cluster, its, as_replacement=True)}
-        for batch, (node, _) in batches.items():
-            if node and cluster.nodes.get(node.name) is node:
+        for batch, (node, zone) in batches.items():
+            if node and cluster.nodes.get(node.name) is node and zone in (None, node.labels.get(ZONE)):
                 batch.put(cluster, node)
         for batch, (_, zone) in batches.items():
             if batch.left and not exactly and not self._first_fit(zone).place(batch):

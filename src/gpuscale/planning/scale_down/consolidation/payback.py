@@ -6,9 +6,15 @@ from functools import cached_property
 
 from gpuscale.clusterstate.nodes import NodeState
 from gpuscale.clusterstate.state import ClusterState
+from gpuscale.model.pods import Pod
+from gpuscale.planning.scale_down.rescheduling import is_replaced_when_gone
 
 _SHORTEST = 1200.0
 _LONGEST = 3 * 3600.0
+
+
+def _grace(pod: Pod) -> float:
+    return max(pod.spec.termination_grace_period_seconds, 0)
 
 
 class Payback:
@@ -28,16 +34,21 @@ class Payback:
     def of_removing(self, node: NodeState, lasts: float) -> float:
         """Its price, less the use that is lost while its pods start again."""
         lost = max(self._in_use(node), self._per_pod * len(node.workload))
-        return max(self.price(node.group) - lost * self._state.policy.consolidation.restart_time.seconds / lasts, 0)
+        down = max((_grace(pod) for pod in node.workload if is_replaced_when_gone(pod)), default=0)
+        down += self._state.policy.consolidation.restart_time.seconds
+        return max(self.price(node.group) - lost * down / lasts, 0)
 
     def of_adding(self, group: str, lasts: float) -> float:
         """Its price, and more for the time that it runs beside the nodes that it replaces."""
         return self.price(group) * (1 + self._state.groups[group].provision_time / lasts)
 
-    def pays(self, removed: Sequence[NodeState], added: Iterable[str]) -> bool:
-        lasts = self.lasts(removed)
-        gain = sum(self.of_removing(node, lasts) for node in removed)
-        return gain > sum(self.of_adding(group, lasts) for group in added) + 1e-9
+    def pays(self, removed: Sequence[NodeState], added: Iterable[str], kept: Iterable[str] = ()) -> bool:
+        """`added` and `kept` are the groups of new nodes, and of empty ones that would otherwise go."""
+        lasts, added, kept = self.lasts(removed), list(added), list(kept)
+        grace = max((_grace(pod) for node in removed for pod in node.workload), default=0)
+        cost = sum(self.of_adding(group, lasts) for group in added) + sum(map(self.price, kept))
+        cost += sum(map(self.price, (*added, *kept))) * grace / lasts
+        return sum(self.of_removing(node, lasts) for node in removed) > cost + 1e-9
 
     def _in_use(self, node: NodeState) -> float:
         return self.price(node.group) * min(node.inventory.utilization, 1)

@@ -52,11 +52,11 @@ class Consolidation:
         mark, first = self._cluster.mark(), len(trial.swaps)
         trial.confirm_all(waiting)
         if self._memory.may_search:
-            to_beat = self._saving(trial.swaps[first:])
+            to_beat = _saving(trial.swaps[first:])
             self._cluster.roll_back(mark)
             self._search()
             # Other nodes would have to wait for `unneededTime` from the start.
-            if to_beat and self._saving(trial.swaps[first:]) <= to_beat * _WORTH_A_CHANGE:
+            if to_beat and _saving(trial.swaps[first:]) <= to_beat * _WORTH_A_CHANGE:
                 self._cluster.roll_back(mark)
                 trial.confirm_all(waiting)
         return list(trial.swaps), trial.blockers
@@ -71,10 +71,6 @@ class Consolidation:
             if node.workload and self._is_free(node):
                 self._try_alone(node)
 
-    def _saving(self, confirmed: Sequence[ConfirmedSwap]) -> float:
-        old = sum(self._price(self._state.nodes[name].group) for each in confirmed for name in each.swap.nodes)
-        return old - sum(self._price(new.group) for each in confirmed for new in each.swap.replacements)
-
     def _is_free(self, node: NodeState) -> bool:
         return self._destinations.is_open(node) and not self._rescheduling.is_needed(node)
 
@@ -86,7 +82,7 @@ class Consolidation:
         pdbs, offered, taken = PdbTracker(self._cluster.snapshot), [], Counter[str]()
         for node in nodes:
             spare = self._rescheduling.above_min_size(self._state.groups[node.group]) - taken[node.group]
-            if spare > 0 and self._price(node.group):
+            if spare > 0 and self._price(node.group) and (node.workload or node.name in self._destinations.idle):
                 cost = pdbs.evictions_needed(node.workload)
                 if not isinstance(cost, Refusal):
                     pdbs.spend(cost)
@@ -109,3 +105,7 @@ class Consolidation:
             if suits and trial.confirm(Swap((node.name,), (Replacement(option.name),))):
                 return
         trial.blockers[node.name] = Blocker(NO_SAVING, "its pods fit no other node, and no new one would save enough")
+
+
+def _saving(confirmed: Iterable[ConfirmedSwap]) -> float:
+    return sum(each.swap.saving for each in confirmed)

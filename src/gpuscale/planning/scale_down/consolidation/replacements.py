@@ -28,6 +28,8 @@ class Replacements:
 
     def find(self, replacement: Replacement) -> NodeInfo | None:
         """The node that it has become; else a spare one, ready or upcoming; else one to buy, but never a second."""
+        if replacement.group not in self._state.groups:
+            return None
         if replacement.node:
             node = self._state.nodes.get(replacement.node)
             return node.info if node and self._destinations.is_open(node) else None
@@ -42,8 +44,8 @@ class Replacements:
 
     def _spare_node(self, replacement: Replacement) -> NodeInfo | None:
         """A group's machines are alike. Once one has been asked for, any that came since will do, pods or not."""
-        group, asked = self._state.groups.get(replacement.group), replacement.asked
-        come = [n for n in (group.nodes if group else ()) if (not n.workload if asked is None else n.created >= asked)]
+        group, asked = self._state.groups[replacement.group], replacement.asked
+        come = [n for n in group.nodes if (not n.workload if asked is None else n.created >= asked)]
         ready = [node.info for node in sorted(come, key=lambda n: len(n.workload)) if self._destinations.is_open(node)]
         upcoming = [node for node, its in self._upcoming.items() if its == replacement.group]
         nodes = [node for node in (*ready, *upcoming) if node.name not in self._taken]

@@ -1,7 +1,7 @@
 """Asks the solver which nodes to keep, to remove and to add. Its answer is arithmetic, and must be confirmed."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence
 
 from gpuscale.clusterstate.fit import NO_DEVICES, Fit, measure_devices, with_resources
 from gpuscale.clusterstate.memory import Replacement, Swap
@@ -57,7 +57,8 @@ def find_swaps(
     chosen = repack(Problem(demand, list(bins.values())), residents, values)
     kept = {b for b, _ in chosen}
     leaving = [node for b, node in enumerate(removable) if b not in kept and node.workload]
-    return list(_as_swaps(leaving, items, sorted(chosen.elements()), list(bins)))
+    holders = [_as_holder(each, destinations.idle) for each in bins]
+    return list(_as_swaps(leaving, items, sorted(chosen.elements()), holders))
 
 
 def _fits_on_new(movers: Sequence[Mover], option: ExpansionOption, cluster: Cluster) -> dict[int, Fit]:
@@ -92,19 +93,25 @@ def _apart(fit: Fit, mover: Mover, cluster: Cluster) -> Fit:
     return fit._replace(copies=1) if HOSTNAME in cluster.filters.topology_rules(mover.pod_class).keys else fit
 
 
+def _as_holder(each: NodeState | ExpansionOption, idle: Container[str]) -> str | Replacement:
+    if isinstance(each, ExpansionOption):
+        return Replacement(each.name)
+    return Replacement(each.group, node=each.name) if each.name in idle else each.name
+
+
 def _as_swaps(
     leaving: Sequence[NodeState],
     items: Mapping[str, int],
     patterns: Sequence[Pattern],
-    holders: Sequence[NodeState | ExpansionOption],
+    holders: Sequence[str | Replacement],
 ) -> Iterator[Swap]:
-    """Nodes whose pods share a new node are one swap. Any other node is a swap of its own."""
+    """Nodes whose pods share a replacement are one swap. Any other node is a swap of its own."""
     places: dict[int, list[int]] = {}
     for at, (_, fill) in reversed(list(enumerate(patterns))):
         for item, count in fill:
             places.setdefault(item, []).extend([at] * count)
 
-    def holder(at: int) -> NodeState | ExpansionOption:
+    def holder(at: int) -> str | Replacement:
         return holders[patterns[at][0]]
 
     def take_places(pods: Iterable[Pod]) -> dict[str, int]:
@@ -113,12 +120,12 @@ def _as_swaps(
     swaps: list[tuple[list[str], dict[str, int], set[int]]] = []
     for node in leaving:
         names, moves = [node.name], take_places(node.workload)
-        new = {at for at in moves.values() if isinstance(holder(at), ExpansionOption)}
+        new = {at for at in moves.values() if isinstance(holder(at), Replacement)}
         for other in [other for other in swaps if not new.isdisjoint(other[2])] if new else ():
             swaps.remove(other)
             names, moves, new = other[0] + names, other[1] | moves, other[2] | new
         swaps.append((names, moves, new))
     for names, moves, new in swaps:
         order = sorted(new)
-        destinations = {key: order.index(at) if at in new else holder(at).name for key, at in moves.items()}
-        yield Swap(tuple(names), tuple(Replacement(holder(at).name) for at in order), destinations)
+        destinations = {key: it if isinstance(it := holder(at), str) else order.index(at) for key, at in moves.items()}
+        yield Swap(tuple(names), tuple(it for at in order if isinstance(it := holder(at), Replacement)), destinations)

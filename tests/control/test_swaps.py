@@ -202,3 +202,57 @@ def test_a_moved_pod_is_left_alone_after_its_old_group_is_deleted(world):
     world.cluster.remove(world.cluster.groups["costly"])
     world.run(200)
     assert web.evictions == 1
+
+
+def test_a_turn_lasts_until_a_slow_scheduler_has_bound_its_pods(world):
+    pool = tight_packing(world)
+    moving = world.cluster.apps[2:]
+    for app in moving:
+        app.scheduler = "absent"
+    world.start_replica()
+    world.run_until(lambda: said(world, "eviction"))
+    world.run(15)
+    assert len(said(world, "eviction")) == 1
+    for app in moving:
+        app.scheduler = "working"
+    world.cluster.wake_controllers()
+    world.run(100)
+    assert (pool.target, pool.made, said(world, "drain-abandoned")) == (2, 3, [])
+
+
+def test_a_replacement_that_waits_is_counted_where_it_was_meant_to_go(world):
+    """First fit would count the pod on the fuller node, which has the only room for the other."""
+    pool = world.add_pool("a", 3, gpus=8, most=4)
+    placed = (("six", 6, 1, 0), ("five", 5, 30, 1), ("lean", 2, 1, 2), ("fat", 2, 20, 2))
+    for name, gpus, cpu, on in placed:
+        app = world.add_app(name, gpus=gpus, cpu=cpu, kind="ReplicaSet" if on == 2 else "Job", pinned_to=f"a-{on}")
+        world.run(1)
+        app.pinned_to = ""
+    lean = world.cluster.apps[2]
+    lean.scheduler = "refusing"
+    world.start_replica()
+    world.run_until(lambda: lean.evictions)
+    world.run(10)
+    lean.scheduler = "working"
+    world.cluster.wake_controllers()
+    world.run(100)
+    assert (pool.target, pool.made, said(world, "drain-abandoned")) == (2, 3, [])
+
+
+@pytest.mark.parametrize(("others", "count"), [(0, 4), (100, 8)])
+def test_where_the_scheduler_may_miss_the_target_expensive_nodes_are_avoided_most(make_world, others, count):
+    world = make_world(consolidation=CONSOLIDATION, steering={"maxWritesPerMinute": 6000})
+    world.add_pool("idle", others, price=0.5, least=others, most=others, cpu=0.5, gpus=0)
+    world.add_pool("costly", 1, price=10, gpus=8)
+    world.add_pool("a", 2)
+    for name, kind, on, gpus in (
+        ("big", "Job", "costly-0", 4),
+        ("small", "Job", "a-0", 1),
+        ("web", "ReplicaSet", "a-1", 1),
+    ):
+        app = world.add_app(name, kind=kind, pinned_to=on, gpus=gpus)
+        world.run(1)
+        app.pinned_to = ""
+    world.start_replica()
+    world.run_until(lambda: app.evictions)
+    assert [world.cluster.nodes[name].avoided for name in ("a-0", "costly-0")] == [0, count]

@@ -5,13 +5,10 @@ from collections import Counter
 
 import pytest
 
-from gpuscale.clusterstate.memory import ControllerMemory, Replacement, Swap
-from gpuscale.model.meta import rfc3339
 from tests.builders import (
     GPU,
     JUST_NOW,
-    NOW_SECONDS,
-    NVIDIA_CLASSES,
+    ZONE,
     budget,
     claim_template,
     gpu,
@@ -23,28 +20,10 @@ from tests.builders import (
     pod_spec,
     pods,
     policy,
+    request,
     resource_slice,
 )
-
-ZONE = "topology.kubernetes.io/zone"
-H100, L4 = {"model": "H100", "count": 8}, {"model": "L4", "count": 1}
-BIG, SMALL = group("big", 30, H100), group("small", 1, L4)
-ON = {"enabled": True}
-SWAPPED, LEFT = ({"small": 1}, {"h": "replaced"}), ({}, {})
-
-
-def consolidated(*objects, state=None, consolidation=ON, **rules):
-    made = plan_of(NVIDIA_CLASSES, policy(consolidation=consolidation, **rules), *objects, state=state)
-    return {up.group: up.add for up in made.scale_up}, {removal.node: removal.reason for removal in made.scale_down}
-
-
-def aged(made, minutes):
-    made["metadata"]["creationTimestamp"] = rfc3339(NOW_SECONDS - 60 * minutes)
-    return made
-
-
-def waiting_for(made, reason, name):
-    return made | {"status": {"retries": [{"reason": reason, "names": [name], "until": rfc3339(NOW_SECONDS + 600)}]}}
+from tests.planning.scale_down.scenes import BIG, H100, L4, LEFT, ON, SMALL, SWAPPED, aged, consolidated, waiting_for
 
 
 def test_a_swap_shows_as_a_purchase_and_a_removal_with_its_saving():
@@ -205,23 +184,6 @@ def test_an_upcoming_node_that_is_spare_serves_as_the_replacement():
     assert consolidated(BIG, SMALL, node("h", "big", 8), pod("p", on="h", gpus=1), starting) == ({}, {"h": "replaced"})
 
 
-@pytest.mark.parametrize(
-    ("others", "removed"),
-    [
-        ([], {"h": "replaced", "i": "replaced"}),
-        ([pod("job", on="i", owner="Job")], {"new": "empty"}),
-        ([pod("job", on="i", owner="Job"), pod("landed", on="new", owner="Job")], {"h": "replaced"}),
-        ([node("new", "four", 4, ready=False)], {"new": "unready"}),
-    ],
-)
-def test_a_swap_is_judged_again_once_its_node_is_there(others, removed):
-    there = [[node(name, "small", 1), pod(f"on-{name}", on=name, gpus=1)] for name in "hi"]
-    swap = Swap(("h", "i"), (Replacement("four", 0, "new"),), {"default/on-h": 0, "default/on-i": 0}, paid_for=True)
-    groups = [group("four", 1.5, {"model": "L4", "count": 4}), SMALL, node("new", "four", 4)]
-    state = ControllerMemory(swaps=(swap,), may_search=False)
-    assert consolidated(groups, there, others, state=state) == ({}, removed)
-
-
 @pytest.mark.parametrize("seed", range(25))
 def test_a_consolidated_fleet_costs_less_keeps_its_bounds_and_has_room_for_every_pod(seed):
     dice, objects, nodes, sizes = random.Random(seed), [], {}, {}
@@ -270,17 +232,36 @@ def test_the_grace_period_counts_toward_the_overlap():
     assert consolidated(BIG, group("small", 20, H100), node("h", "big", 8), slow) == LEFT
 
 
-def test_a_waiting_swap_that_has_only_an_expendable_pod_left_buys_nothing():
-    """It was planned with p on the new node and e on k. Since then, p and k have gone."""
-    swap = Swap(("h",), (Replacement("small"),), {"default/p": 0, "default/e": "k"})
-    there = [BIG, SMALL, node("h", "big", 8), pod("e", on="h", gpus=1, priority=-99)]
-    assert consolidated(there, state=ControllerMemory(swaps=(swap,), may_search=False))[0] == {}
+def test_the_pods_of_a_broken_node_get_the_room_first():
+    there = [
+        BIG,
+        group("small", 1, L4, maxSize=2),
+        node("spare", gpus=1),
+        node("h", "big", 8),
+        pod("p", on="h", gpus=1),
+    ]
+    broken = [node("dead", "small", 1, ready=False), pod("q", on="dead", gpus=1)]
+    assert consolidated(there, broken) == ({"small": 1}, {"dead": "unready", "h": "replaced"})
 
 
-def test_the_last_node_of_a_swap_tells_what_the_whole_swap_saves():
-    """Of the three nodes that the new one replaces, two have gone."""
-    swap = Swap(("s",), (Replacement("four", 0, "new"),), {"default/p": 0}, paid_for=True, saving=1)
-    groups = [group("four", 2, {"model": "L4", "count": 4}), SMALL]
-    there = [node("s", "small", 1), pod("p", on="s", gpus=1), node("new", "four", 4), pod("moved", on="new", gpus=3)]
-    made = plan_of(policy(consolidation=ON), groups, there, state=ControllerMemory(swaps=(swap,), may_search=False))
-    assert made.scale_down[0].summary.endswith("saves $1.00/h")
+def test_no_node_is_bought_on_a_guess():
+    wants = claim_template("gpu", request(where="device.attributes['gpu.nvidia.com'].driverVersion.major() >= 500"))
+    slices = resource_slice(
+        "h", [gpu() | {"attributes": gpu()["attributes"] | {"driverVersion": {"version": "580.1.0"}}}]
+    )
+    groups = [group(name, price, L4 | {"via": "dra"}) for name, price in (("big", 30), ("small", 1))]
+    asks = wants["spec"]["spec"]["devices"]["requests"][0]
+    assert consolidated(groups, wants, node("h", "big"), slices, holder("p", "h", "gpu-0", asks=asks)) == LEFT
+
+
+@pytest.mark.parametrize(("count", "outcome"), [(0, ({}, {"s": "consolidated"})), (6, LEFT)])
+def test_a_small_pod_s_eviction_counts_as_much_as_the_average_one(count, outcome):
+    busy = [node("h", "big", 8), pods("train", 6, on="h", gpus=1, owner="Job")]
+    full = [node("s", "small", 1), pod("p", on="s", gpus=1), pods("side", count, on="s")]
+    assert consolidated(BIG, SMALL, busy, full) == outcome
+
+
+@pytest.mark.parametrize(("owner", "goes"), [("ReplicaSet", True), ("StatefulSet", False)])
+def test_a_stateful_pod_is_of_no_use_while_it_shuts_down(owner, goes):
+    slow = pod("p", on="h", gpus=8, owner=owner, terminationGracePeriodSeconds=3 * 3600)
+    assert bool(consolidated(BIG, node("h", "big", 8), node("spare", gpus=8), slow)[1]) == goes

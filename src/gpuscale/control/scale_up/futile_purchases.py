@@ -112,7 +112,6 @@ class FutilePurchases:
             node_state = state.nodes[request.node]
             if (
                 request.judged
-                or request.replaces
                 or request.node in decision.scale_up.occupied
                 or node_state.workload
                 or node_state.draining

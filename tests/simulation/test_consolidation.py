@@ -53,3 +53,11 @@ def test_a_swap_that_pays_only_for_older_pods_is_made_though_nothing_changes():
     result = run(policy(consolidation=ON), pool("big", 30, EIGHT), pool("small", 22, L4), work, until="4h")
     [swapped] = minutes(result, "scale-down", "big")
     assert 30 < swapped < 120
+
+
+def test_the_end_of_a_long_wait_brings_another_search():
+    rules = policy(consolidation=ON | {"delayAfterMove": "8h"})
+    groups = [pool("big", 30, EIGHT), pool("middle", 5, L4), pool("small", 1, L4, out_of_stock="0s-2h")]
+    work = [job("train", "0", "5m", gpus=7), job("web", owner="ReplicaSet", gpus=1)]
+    first, second = minutes(run(rules, groups, work, until="12h"), "eviction")
+    assert 480 < second - first < 500

@@ -195,7 +195,7 @@ spec:
                     type: boolean
                   restartTime:
                     description: 'How long an evicted pod is taken to be of no use. A move must save more than that costs.
-                      Default: 15m.'
+                      Default: 10m.'
                     x-kubernetes-int-or-string: true
                     pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
                     minimum: 0

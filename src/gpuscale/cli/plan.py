@@ -72,6 +72,9 @@ def show(plan: "Plan") -> None:
     screen.line()
     if plan.scale_down:
         saving = "" if plan.removed_price_per_hour is None else f", saving {price(plan.removed_price_per_hour)}/h"
+        saving += (
+            " less the replacements" if saving and any("replacement" in up.reasons for up in plan.scale_up) else ""
+        )
         screen.heading(f"Remove {counted(len(plan.scale_down), 'node')}{saving}")
         removals = [(styled(r.node, "red"), r.group, price(r.price_per_hour), r.summary) for r in plan.scale_down]
         screen.table(("NODE", "GROUP", ">PER HOUR", "WHY"), removals, indent=2)

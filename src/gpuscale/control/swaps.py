@@ -2,20 +2,24 @@
 
 import math
 from collections.abc import Collection
+from typing import get_args
 
+from gpuscale.clusterstate.availability import unavailable
 from gpuscale.clusterstate.memory import Swap
+from gpuscale.clusterstate.retries import postponed
 from gpuscale.clusterstate.state import ClusterState
 from gpuscale.control.actions import ActionRecord, Record
 from gpuscale.control.backoff import forget, postpone, purchase_wait
 from gpuscale.control.node_groups import NodeGroups
+from gpuscale.model.config import RetryReason
 from gpuscale.model.wording import listed
 from gpuscale.planning.planner import Decision
 
 _LEAST_PAUSE, _MOST_PAUSE = 60.0, 300.0
 """Between searches, a second more for each node: a search holds up the loop."""
 _SEARCH_ANYWAY = 1800.0
-_AGEING = 6 * 3600.0
-"""For this long pods grow older and waits end, though nothing changes."""
+_AGEING = 3 * 3600.0
+"""For this long the pods' growing age can make a swap pay, though nothing changes."""
 
 
 class Swaps:
@@ -70,6 +74,7 @@ class Swaps:
 
 
 def _outline(state: ClusterState) -> object:
-    groups = [(group.spec, group.status.backoff, group.memory.provider_error) for group in state.groups.values()]
+    groups = [(group.spec, unavailable(group, state.policy, state.now, steady=True)) for group in state.groups.values()]
     nodes = {name: (node.phase, len(node.workload), node.inventory.utilization) for name, node in state.nodes.items()}
-    return state.policy, groups, nodes
+    waits = postponed((group.status for group in state.groups.values()), state.now, *get_args(RetryReason))
+    return state.policy, groups, nodes, set(waits)

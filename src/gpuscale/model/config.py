@@ -231,7 +231,7 @@ class Steering(Struct, frozen=True):
 
 class Consolidation(Struct, frozen=True):
     enabled: bool = False
-    restart_time: Duration = Duration("15m")
+    restart_time: Duration = Duration("10m")
     delay_after_move: Duration = Duration("1h")
 
 

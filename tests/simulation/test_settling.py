@@ -5,7 +5,18 @@ import random
 import pytest
 
 from gpuscale.simulation.idle_steps import IdleSteps
-from tests.builders import HOSTNAME, NVIDIA_CLASSES, ZONE, budget, claim_template, daemon_set, node, policy, request
+from tests.builders import (
+    HOSTNAME,
+    NVIDIA_CLASSES,
+    ZONE,
+    budget,
+    claim_template,
+    daemon_set,
+    node,
+    pod,
+    policy,
+    request,
+)
 from tests.simulation.scenes import gang, job, pool, run
 
 HOUR = 3600
@@ -92,3 +103,9 @@ def test_skipping_steps_while_idle_changes_nothing(seed, monkeypatch):
     skipping = run(*objects)
     monkeypatch.setattr(IdleSteps, "outlasts", lambda *_: False)
     assert run(*objects).outcome == skipping.outcome
+
+
+def test_a_daemon_s_real_size_is_remembered_when_its_group_is_empty():
+    there = [pool("g"), daemon_set("app", cpu="100m"), node("n", "g"), pod("agent", on="n", owner="DaemonSet", cpu="2")]
+    outcome = run(there, job("large", "1h", cpu="31"), until="6h").outcome
+    assert (outcome.nodes_removed, outcome.nodes_added) == (1, 0)

@@ -496,3 +496,20 @@ spec:
                       description: When the wait began.
                       type: string
                       format: date-time
+              bootTaints:
+                description: The learned taints that a node was seen to start with. Any other may have been put on later.
+                type: array
+                items:
+                  type: string
+              daemonRequests:
+                description: For each DaemonSet whose pods ask for more than its template does, what they ask for.
+                type: object
+                additionalProperties:
+                  type: object
+                  additionalProperties:
+                    x-kubernetes-preserve-unknown-fields: true
+                    pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[eE][+-]?[0-9]+|[numkMGTPE])?$
+                    not:
+                      enum:
+                      - true
+                      - false

@@ -8,23 +8,18 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from gpuscale.clusterstate.cache import StateCache
+from gpuscale.clusterstate.group_templates import group_templates
 from gpuscale.clusterstate.machines import Machines
 from gpuscale.clusterstate.memory import ControllerMemory, GroupMemory
 from gpuscale.clusterstate.nodes import NodeState, Phase, phase_of
-from gpuscale.clusterstate.retries import is_waiting
 from gpuscale.clusterstate.state import ClusterState, GroupInfo
-from gpuscale.clusterstate.template_learning import learn_from, sample_nodes
-from gpuscale.clusterstate.template_nodes import TemplateNode
+from gpuscale.clusterstate.template_learning import sample_nodes
 from gpuscale.clusterstate.validation import ConfigError, configuration_errors
-from gpuscale.hardware.corrections import corrected
-from gpuscale.hardware.daemons import daemon_key, daemon_pods
 from gpuscale.hardware.inventory import InventoryCache
-from gpuscale.hardware.templates import Template, build_template
 from gpuscale.model.codec import fingerprint
 from gpuscale.model.config import AutoscalingPolicy, NodeGroup, NodeGroupStatus
 from gpuscale.model.meta import epoch
 from gpuscale.model.snapshot import Snapshot
-from gpuscale.model.workloads import DaemonSet
 from gpuscale.scheduling.cluster import Cluster
 from gpuscale.scheduling.node_info import NodeInfo
 
@@ -102,14 +97,10 @@ def _group_info(
         status = NodeGroupStatus(status.target_size, last_scale_up=status.last_scale_up)
     deadline = (group.spec.max_node_provision_time or snapshot.policy.max_node_provision_time).seconds
     samples = sample_nodes(group, status.learned_template, known.template, nodes, now - deadline, cache)
-    learned = learn_from(group, samples, cache) if samples else status.learned_template
-    template = cache.get(
-        (name, "template"), (learned, known.template), partial(build_template, group, learned, known.template)
+    status, learned, uncorrected, template_node, at_best = group_templates(
+        group, status, known.template, samples, cluster, inventories, now, cache
     )
-    template_node = uncorrected = _template_node("uncorrected", group, template, samples, cluster, inventories, cache)
-    if (fix := status.template_correction) and is_waiting(fix, now):
-        template = cache.get((name, "corrected"), (template, fix), partial(corrected, template, fix))
-        template_node = _template_node("corrected", group, template, samples, cluster, inventories, cache)
+    template = template_node.template
 
     for index, node in enumerate(nodes):
         phase = phase_of(node, template, group.spec.startup_taints, young=now - node.created < deadline)
@@ -141,27 +132,9 @@ def _group_info(
         machines,
         size,
         unregistered,
+        at_best,
     )
     return info, leaving
-
-
-def _template_node(
-    which: str,
-    group: NodeGroup,
-    template: Template,
-    samples: Sequence[NodeState],
-    cluster: Cluster,
-    inventories: InventoryCache,
-    cache: StateCache,
-) -> TemplateNode:
-    snapshot = cluster.snapshot
-    running = [pod for pod in samples[0].pods if pod.belongs_to_node] if samples else []
-    daemon_sets = [(key, each.spec) for key, each in snapshot.all(DaemonSet).items()]
-    return cache.get(
-        (group.name, f"{which} node"),
-        (template, cluster.pod_classes, daemon_sets, sorted(map(daemon_key, running))),
-        lambda: TemplateNode(cluster, group, template, daemon_pods(snapshot, running), inventories),
-    )
 
 
 def spec_digest(group: NodeGroup) -> str:

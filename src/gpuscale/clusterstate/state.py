@@ -1,6 +1,6 @@
 """The cluster's nodes sorted into groups, each node with its phase and each group with its template."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from gpuscale.clusterstate.machines import Machines
@@ -30,6 +30,8 @@ class GroupInfo:
     size: int
     unregistered: int
     """Upcoming machines that have no node yet."""
+    at_best: Callable[[], TemplateNode] | None = None
+    """Builds the template node as it is if all that is in doubt turns out well."""
 
     @property
     def name(self) -> str:

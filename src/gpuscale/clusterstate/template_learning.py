@@ -3,12 +3,18 @@
 import heapq
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from gpuscale.clusterstate.cache import StateCache
 from gpuscale.clusterstate.nodes import NodeState
 from gpuscale.hardware.learning import learn
+from gpuscale.hardware.taints import is_out_of_service
 from gpuscale.hardware.templates import build_template
 from gpuscale.model.config import NodeGroup, NodeTemplate
 from gpuscale.model.nodes import INSTANCE_TYPE
+from gpuscale.model.quantity import Quantity
+from gpuscale.model.snapshot import Snapshot
+from gpuscale.scheduling.volumes import attach_limits
 
 _SAMPLE_NODES = 4
 
@@ -36,13 +42,20 @@ def sample_nodes(
         and not (node.hides_gpus or node.inventory.broken_pool)
         and (expected.required if node.created < old else expected.awaited) <= node.inventory.offered
     ]
+    # With nothing else to go by, its resources are still worth knowing.
+    healthy = [node for node in healthy if not is_out_of_service(node.object)] or ([] if remembered else healthy)
     best = heapq.nlargest(_SAMPLE_NODES, healthy, key=lambda node: (len(node.inventory.offered), node.created))
     return [node for node in best if node.inventory.offered == best[0].inventory.offered]
 
 
-def learn_from(group: NodeGroup, samples: Sequence[NodeState], cache: StateCache) -> NodeTemplate:
+def learn_from(group: NodeGroup, samples: Sequence[NodeState], snapshot: Snapshot, cache: StateCache) -> NodeTemplate:
     looks = [(node.object, [view.pool.layout for view in node.info.views]) for node in samples]
+    limits = next(filter(None, (attach_limits(node.name, snapshot) for node in samples)), {})
     own = [group.spec.unit.label] if group.spec.unit else []
-    return cache.get(
-        (group.name, "learned"), looks, lambda: learn([node.info for node in samples], group.spec.startup_taints, own)
-    )
+
+    def learn_anew() -> NodeTemplate:
+        learned = learn([node.info for node in samples], group.spec.startup_taints, own)
+        learned = replace(learned, allocatable=learned.allocatable | {k: Quantity(n) for k, n in limits.items()})
+        return replace(learned, taints=None) if is_out_of_service(samples[0].object) else learned
+
+    return cache.get((group.name, "learned"), (looks, limits), learn_anew)

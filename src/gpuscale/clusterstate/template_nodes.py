@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from gpuscale.clusterstate.fit import NO_DEVICES, Fit, measure_devices, with_resources
 from gpuscale.clusterstate.nodes import NodeState
 from gpuscale.hardware.accelerators import is_extended, resource_vendor
-from gpuscale.hardware.daemons import daemon_key
+from gpuscale.hardware.daemons import daemon_key, those_that_fit
 from gpuscale.hardware.full_devices import charges_of
 from gpuscale.hardware.inventory import ANY_GPU, InventoryCache
 from gpuscale.hardware.taints import is_startup_taint
@@ -54,9 +54,10 @@ class TemplateNode:
             cluster.topology.expect(pod)
         with cluster.trial():
             node = self.add_unit(group.name)[0]
-            self.daemons = [
+            wanted = (
                 p for p in daemons if not cluster.pod_classes.class_of(p, as_replacement=True).rules.refusals(node)
-            ]
+            )
+            self.daemons = those_that_fit(wanted, node.allocatable)
             self.inventory = inventories.inventory(node)
             self.allocatable = node.allocatable
             self._sample = NodeInfo(node.node, self.daemons, ())

@@ -3,6 +3,8 @@
 import re
 from functools import lru_cache
 
+from gpuscale.hardware.catalog import find_model
+
 NVIDIA_DRIVER = "gpu.nvidia.com"
 UNCOUNTED_DRIVERS = ("dra.net", "compute-domain.nvidia.com")
 """Network and virtual devices, which say nothing of how full a node is."""
@@ -16,6 +18,8 @@ _GPU_RESOURCE = re.compile(
 _OTHER_ACCELERATOR = re.compile(
     r"google\.com/tpu|aws\.amazon\.com/neuron|huawei\.com/Ascend[0-9A-Z]+|cambricon\.com/mlu"
 )
+_GPU_WORD = re.compile(r"[vq]?(gpu|cuda)(s|mem|memory|cores?)?")
+_NETWORK = re.compile(r"(?i)^vpc\.amazonaws\.com/|rdma|sriov|roce|mlnx|networking\.|/hostdev")
 
 
 def _vendor(domain: str) -> str:
@@ -26,7 +30,9 @@ def _vendor(domain: str) -> str:
 @lru_cache(maxsize=4096)
 def resource_vendor(resource: str) -> str:
     """The vendor, if the resource counts GPUs or shares of them."""
-    return _vendor(resource.partition("/")[0]) if _GPU_RESOURCE.fullmatch(resource) else ""
+    domain, _, name = resource.partition("/")
+    named_after_model = domain in ("nvidia.com", "amd.com") and find_model(name.removesuffix(".shared"))
+    return _vendor(domain) if _GPU_RESOURCE.fullmatch(resource) or named_after_model else ""
 
 
 @lru_cache(maxsize=4096)
@@ -38,6 +44,21 @@ def driver_vendor(driver: str) -> str:
 @lru_cache(maxsize=4096)
 def is_accelerator(resource: str) -> bool:
     return bool(resource_vendor(resource) or _OTHER_ACCELERATOR.fullmatch(resource))
+
+
+@lru_cache(maxsize=4096)
+def is_gpu_share(resource: str) -> bool:
+    """Whether its name says that it is some part of a GPU, though not how many GPUs that makes."""
+    if resource.startswith("nvidia.com/"):  # HAMi's come only beside nvidia.com/gpu, and say nothing without it
+        return False
+    words = set(re.split(r"[^a-z]", resource.partition("/")[2].lower()))
+    return is_extended(resource) and not is_accelerator(resource) and any(map(_GPU_WORD.fullmatch, words))
+
+
+@lru_cache(maxsize=4096)
+def is_unknown_device(resource: str) -> bool:
+    """Whether it may be what the node is there for."""
+    return is_extended(resource) and not is_accelerator(resource) and not _NETWORK.search(resource)
 
 
 def is_extended(resource: str) -> bool:

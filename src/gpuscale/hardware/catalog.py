@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from gpuscale.model.quantity import Quantity
 
+NEURON_CORE = "aws.amazon.com/neuroncore"
+
 
 class MigProfile(NamedTuple):
     name: str
@@ -43,6 +45,7 @@ class InstanceType(NamedTuple):
     cpus: int
     gibibytes: int
     architecture: str = "amd64"
+    gke: str = ""
 
     def allocatable(self) -> dict[str, Quantity]:
         """An estimate on the low side: GKE's reservations, the largest of the three clouds', on 97% of the memory."""
@@ -109,3 +112,12 @@ def find_instance_type(name: str) -> InstanceType | None:
             if name in types:
                 return InstanceType(cloud, *types[name])
     return None
+
+
+def neuron_allocatable(name: str) -> dict[str, Quantity]:
+    """Of an instance type with AWS's own chips, which are no GPUs. Empty for any other."""
+    if not name or name not in _data()["neuron"]:
+        return {}
+    chips, cores, cpus, gibibytes = _data()["neuron"][name]
+    devices = {"aws.amazon.com/neuron": chips, NEURON_CORE: cores}
+    return InstanceType("aws", "", 0, cpus, gibibytes).allocatable() | {k: Quantity(n) for k, n in devices.items() if n}

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gpuscale.hardware.accelerators import driver_vendor, is_extended, resource_vendor
 from gpuscale.hardware.learning import is_identifier, learn
-from gpuscale.hardware.templates import LEARNED, Template, by_driver
+from gpuscale.hardware.templates import IMPLIED, LEARNED, Template, by_driver
 from gpuscale.model.config import NodeTemplate, TemplateCorrection
 from gpuscale.model.dra import SliceContents
 from gpuscale.model.meta import Taint
@@ -26,7 +26,7 @@ def find_correction(
     slices = by_driver(shown.resource_slices)
 
     def in_question(name: str) -> bool:
-        return template.origins.get(name) != LEARNED and (only is None or name in only)
+        return template.origins.get(name) not in (LEARNED, IMPLIED) and (only is None or name in only)
 
     faults: dict[str, str] = {}
     for name, amount in template.allocatable.items():

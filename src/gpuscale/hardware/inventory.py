@@ -5,12 +5,18 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from gpuscale.hardware.accelerators import UNCOUNTED_DRIVERS, driver_vendor, is_accelerator, is_extended
+from gpuscale.hardware.accelerators import (
+    UNCOUNTED_DRIVERS,
+    driver_vendor,
+    is_accelerator,
+    is_extended,
+    is_unknown_device,
+)
 from gpuscale.hardware.device_rules import apply_rules
 from gpuscale.hardware.dra_gpus import dra_sets
 from gpuscale.hardware.full_devices import FullDevice, charges_of, full_devices
 from gpuscale.hardware.gpu_sets import GpuSet
-from gpuscale.hardware.plugin_gpus import plugin_sets, unadvertised_set
+from gpuscale.hardware.plugin_gpus import plugin_sets, shared_set, unadvertised_set
 from gpuscale.model.cache import BoundedCache
 from gpuscale.model.config import PolicySpec
 from gpuscale.scheduling.dra.layout import Layout
@@ -87,7 +93,7 @@ class InventoryCache:
             if any(other.vendor == plugin.vendor for other in gpus if other.via == "dra"):
                 plugin = replace(plugin, physical=0, healthy=0, free=0)  # the same GPUs, offered twice
             gpus.append(plugin)
-        if not gpus and (present := unadvertised_set(node.labels)):
+        if not gpus and (present := shared_set(node) or unadvertised_set(node.labels)):
             gpus.append(present)
         for each in gpus if self.policy.devices else ():
             if each.via != "dra":
@@ -100,6 +106,11 @@ class InventoryCache:
         if any(each.allocatable or (each.via == "dra" and each.names[0] in offered) for each in gpus):
             offered.add(ANY_GPU)
         utilization, basis = _utilization(node, pools, self.policy.cpu_memory_weight)
+        # What is not understood can make a node fuller, never emptier.
+        for name in sorted(filter(is_unknown_device, offered & node.allocatable.keys())):
+            if (use := PoolUse(name, node.requested(name), node.allocatable[name], True)).share > utilization:
+                pools.append(use)
+                utilization, basis = use.share, name
         return Inventory(tuple(gpus), tuple(pools), utilization, basis, charges, frozenset(offered), broken)
 
     def _pool(self, pool: Pool, own: int) -> tuple[float, float, float | None, list[GpuSet], dict[str, int]]:

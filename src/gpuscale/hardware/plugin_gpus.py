@@ -4,7 +4,7 @@ import math
 import re
 from dataclasses import replace
 
-from gpuscale.hardware.accelerators import resource_vendor
+from gpuscale.hardware.accelerators import is_gpu_share, resource_vendor
 from gpuscale.hardware.catalog import find_instance_type, find_model
 from gpuscale.hardware.gpu_sets import UNSHARED, GpuSet, Sharing
 from gpuscale.model.meta import Labels
@@ -138,6 +138,28 @@ def _other(amounts: dict[str, int], labels: Labels) -> tuple[int, Sharing]:
         cards = labels.get("gpu.intel.com/cards", "").count("card") or sum(_number(labels, key) for key in counted)
         physical = cards or physical
     return physical, Sharing(strategy="shared") if physical < sum(amounts.values()) else UNSHARED
+
+
+def shared_set(node: NodeInfo) -> GpuSet | None:
+    """GPUs that are offered only in shares, such as of their memory. Only labels can tell how many there are."""
+    names = [name for name, amount in node.allocatable.items() if amount > 0 and is_gpu_share(name)]
+    if not names:
+        return None
+    fullest = max(
+        sorted(names), key=lambda name: (node.requested(name) / node.allocatable[name], -node.allocatable[name])
+    )
+    present = unadvertised_set(node.labels) or _described(node.labels, "nvidia", "none", 1)
+    allocatable, used = node.allocatable[fullest], node.requested(fullest)
+    return replace(
+        present,
+        via="device-plugin",
+        healthy=present.physical,
+        free=present.physical * max(allocatable - used, 0) // allocatable,
+        allocatable=allocatable,
+        used=used,
+        sharing=Sharing(strategy="shared"),
+        names=tuple(sorted(names)),
+    )
 
 
 def unadvertised_set(labels: Labels) -> GpuSet | None:

@@ -74,6 +74,15 @@ def predict(gpus: Gpus) -> Prediction:
     return prediction
 
 
+def compute_domain(gpus: Gpus) -> tuple[SliceContents, ...]:
+    """What NVIDIA's driver publishes on each node of an NVLink rack, however the GPUs themselves are offered."""
+    model = find_model(gpus.model)
+    if model is None or not model.name.startswith("GB"):
+        return ()
+    devices = (Device(f"{kind}-0", {"type": Attribute(string=kind), "id": _NUMBER}) for kind in ("channel", "daemon"))
+    return (SliceContents("compute-domain.nvidia.com", tuple(devices)),)
+
+
 def _labels(gpus: Gpus, model: GpuModel | None, profile: MigProfile | None) -> dict[str, str]:
     """What feature discovery and the GPU Operator add after boot."""
     count, replicas = gpus.count or 1, (gpus.replicas or 1) if gpus.via != "dra" else 1

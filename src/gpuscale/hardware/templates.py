@@ -6,10 +6,12 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from gpuscale.hardware.accelerators import driver_vendor, is_accelerator, is_extended, resource_vendor
-from gpuscale.hardware.catalog import find_instance_type, find_model
+from gpuscale.hardware.catalog import NEURON_CORE, find_instance_type, find_model, neuron_allocatable
 from gpuscale.hardware.gpu_sets import GpuSet
+from gpuscale.hardware.implied_labels import implied_labels
 from gpuscale.hardware.inventory import ANY_GPU, InventoryCache
-from gpuscale.hardware.prediction import UNKNOWABLE_ATTRIBUTES, Prediction, predict
+from gpuscale.hardware.prediction import UNKNOWABLE_ATTRIBUTES, Prediction, compute_domain, predict
+from gpuscale.hardware.taints import is_transient_taint
 from gpuscale.model.config import Gpus, NodeGroup, NodeTemplate, PolicySpec
 from gpuscale.model.dra import Attribute, PoolReference, SliceContents, SliceSpec
 from gpuscale.model.meta import Condition, ObjectMeta, Taint
@@ -20,6 +22,8 @@ from gpuscale.scheduling.dra.pools import Pool
 from gpuscale.scheduling.node_info import NodeInfo
 
 DECLARED, LEARNED, PROVIDER, CATALOG = "declared", "learned", "provider", "catalog"
+IMPLIED = "implied"
+"""It follows from another piece. A node that lacks it is not at fault."""
 _READY = (Condition("Ready", "True"),)
 
 
@@ -83,11 +87,14 @@ def build_template(
     model = find_model(gpus.model) if gpus else None
     on_gke = (instance and instance.cloud == "gcp") or "cloud.google.com/gke-nodepool" in group.selector
     if model and model.gke and on_gke and not learned:
-        labels["cloud.google.com/gke-accelerator"] = model.gke
+        labels["cloud.google.com/gke-accelerator"] = (instance and instance.gke) or model.gke
     labels |= {INSTANCE_TYPE: type_name} if type_name else {}
     template = Template(learned=learned is not None)
-    resources = {"pods": Quantity(110), **(instance.allocatable() if instance else {})}
+    resources = {"pods": Quantity(110), **(instance.allocatable() if instance else neuron_allocatable(type_name))}
     template.take(CATALOG, NodeTemplate(allocatable=resources, labels=labels))
+    template.origins |= {NEURON_CORE: IMPLIED} if NEURON_CORE in resources else {}
+    if gpus and not learned:
+        template.take(IMPLIED, NodeTemplate(resource_slices=compute_domain(gpus)))
 
     # A node that offers GPUs as the group declares them shows how they really look; a prediction has no more to add.
     shown = _gpus_of(learned) if learned else None
@@ -100,14 +107,23 @@ def build_template(
                 CATALOG, NodeTemplate(allocatable=prediction.resources, resource_slices=tuple(prediction.slices))
             )
             template.problem = prediction.problem and f"spec.template.{prediction.problem}"
+    reported, learned = _lasting(reported, group), learned and _lasting(learned, group)
     template.take(PROVIDER, _without_gpus(reported) if trusted or declared.gpus else reported)
     if learned:
         template.take(LEARNED, learned if trusted else _without_gpus(learned))
     template.take(DECLARED, replace(declared, labels={**declared.labels, **group.selector}))
     if declared.instance_type and INSTANCE_TYPE not in declared.labels:
         template.labels[INSTANCE_TYPE] = declared.instance_type
+    implied = implied_labels(template.labels, with_csi=learned is None)
+    template.take(IMPLIED, NodeTemplate(labels={k: v for k, v in implied.items() if k not in template.labels}))
     _finish(template, group, expects_gpus=gpus is not None)
     return template
+
+
+def _lasting(source: NodeTemplate, group: NodeGroup) -> NodeTemplate:
+    """A provider reports startup taints with the rest, and an earlier release may have stored a passing one."""
+    lasting = (taint for taint in source.taints or () if not is_transient_taint(taint, group.spec.startup_taints))
+    return replace(source, taints=tuple(lasting)) if source.taints else source
 
 
 def _finish(template: Template, group: NodeGroup, *, expects_gpus: bool) -> None:
@@ -117,7 +133,7 @@ def _finish(template: Template, group: NodeGroup, *, expects_gpus: bool) -> None
     any_gpu = {ANY_GPU} if expects_gpus or gpu_names or any(map(driver_vendor, drivers)) else set()
     spanning = {each.driver for each in group.spec.unit.resource_slices} if group.spec.unit else set()
     # GPUs count as up under any name: a plugin may rename or partition them, and a node may use DRA unless told.
-    named = (resources - gpu_names) | drivers | spanning
+    named = {name for name in (resources - gpu_names) | drivers if template.origins.get(name) != IMPLIED} | spanning
     template.awaited = frozenset(named | any_gpu)
     required = {name for name in named if template.origins.get(name) != LEARNED or is_accelerator(name)}
     template.required = frozenset(required | any_gpu)

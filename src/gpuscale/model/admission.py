@@ -1,13 +1,27 @@
 """The defaults that the API server's admission plugins give a new pod."""
 
+from itertools import chain, islice
+
 from msgspec.structs import replace
 
+from gpuscale.model.config import NodeGroup
 from gpuscale.model.meta import Toleration
+from gpuscale.model.nodes import Node
 from gpuscale.model.pods import Container, Pod, PodSpec, Resources
 from gpuscale.model.policies import LimitRange, PriorityClass, RuntimeClass
 from gpuscale.model.snapshot import Snapshot
 
 _BUILT_IN_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
+_MANAGED_LABELS = frozenset(
+    (
+        "cloud.google.com/gke-nodepool",
+        "eks.amazonaws.com/nodegroup",
+        "eks.amazonaws.com/compute-type",
+        "alpha.eksctl.io/nodegroup-name",
+        "kubernetes.azure.com/agentpool",
+    )
+)
+_NODES_SEEN = 50
 _DEFAULT_TOLERATIONS = tuple(
     Toleration(f"node.kubernetes.io/{state}", "Exists", effect="NoExecute") for state in ("not-ready", "unreachable")
 )
@@ -24,6 +38,8 @@ def admit(pod: Pod, snapshot: Snapshot) -> Pod:
                 init_containers=tuple(_with_limits(c, limit_range) for c in spec.init_containers),
             )
     tolerations = _DEFAULT_TOLERATIONS
+    if (names := _extended_resources(spec)) and _is_managed(snapshot):
+        tolerations += tuple(Toleration(name, "Exists", effect="NoSchedule") for name in names)
     if runtime := snapshot.get(RuntimeClass, spec.runtime_class_name):
         tolerations += runtime.scheduling.tolerations
         spec = replace(
@@ -42,6 +58,20 @@ def admit_handwritten(snapshot: Snapshot) -> None:
         spec = pod.spec
         if spec.priority is None and (everyone or spec.priority_class_name or spec.runtime_class_name):
             snapshot.put(admit(pod, snapshot))
+
+
+def _extended_resources(spec: PodSpec) -> list[str]:
+    every = (each.resources for each in (*spec.containers, *spec.init_containers) if each.resources)
+    names = {name for resources in every for name in (*resources.requests, *resources.limits)}
+    return sorted(name for name in names if "/" in name and "kubernetes.io/" not in name)
+
+
+def _is_managed(snapshot: Snapshot) -> bool:
+    """GKE, EKS and AKS run the plugin ExtendedResourceToleration, which is off elsewhere by default."""
+    groups = snapshot.all(NodeGroup).values()
+    labels = chain((group.selector for group in groups), (node.metadata.labels for node in snapshot.all(Node).values()))
+    on_gke = any(group.spec.provider and group.spec.provider.gke for group in groups)
+    return on_gke or any(not _MANAGED_LABELS.isdisjoint(each) for each in islice(labels, len(groups) + _NODES_SEEN))
 
 
 def _with_priority(spec: PodSpec, snapshot: Snapshot) -> PodSpec:

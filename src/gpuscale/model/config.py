@@ -180,6 +180,9 @@ class NodeGroupStatus(Struct, frozen=True):
     conditions: tuple[Condition, ...] = ()
     template_correction: TemplateCorrection | None = None
     retries: tuple[Retry, ...] = ()
+    boot_taints: tuple[str, ...] = ()
+    """The learned taints that a node was seen to start with."""
+    daemon_requests: dict[str, dict[str, Quantity]] = {}
 
 
 class NodeGroup(Object, frozen=True, kw_only=True):

@@ -93,6 +93,8 @@ DESCRIPTIONS: dict[type, dict[str, str]] = {
         "lastScaleUp": "When the group was last grown.",
         "unneededSince": "For each node that can go, since when.",
         "learnedTemplate": "What a healthy node showed, kept for when the group is empty.",
+        "bootTaints": "The learned taints that a node was seen to start with. Any other may have been put on later.",
+        "daemonRequests": "For each DaemonSet whose pods ask for more than its template does, what they ask for.",
         "specDigest": "Stands for the template and provider that learnedTemplate and failedBoots were seen under.",
         "conditions": "Among them CanScaleFromZero, which says whether a new node can be predicted.",
         "templateCorrection": "Set while the template yields to a node that came with less.",

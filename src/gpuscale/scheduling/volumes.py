@@ -14,6 +14,9 @@ from gpuscale.scheduling.refusal import UNKNOWN, Refusal
 
 _UNBOUND = "volume-unbound"
 
+ATTACH_LIMIT = "attachable-volumes-csi-"
+"""With a driver's name, the resource by which kubelets once advertised its limit."""
+
 
 class VolumeNeeds(NamedTuple):
     reach: VolumeReach = ()
@@ -48,11 +51,22 @@ def volume_needs(pod: Pod, snapshot: Snapshot, *, as_replacement: bool) -> Volum
     return VolumeNeeds(tuple(reach), tuple(sorted(item for item in drivers.items() if item[0])))
 
 
+def attach_limits(node: str, snapshot: Snapshot) -> dict[str, int]:
+    """As a template's allocatable has them."""
+    found = snapshot.get(CSINode, node)
+    counts = {driver.name: driver.allocatable.count for driver in (found.spec.drivers if found else ())}
+    return {ATTACH_LIMIT + name: count for name, count in counts.items() if count}
+
+
 def attachments_left(node_info: NodeInfo, snapshot: Snapshot) -> dict[str, int]:
     if node_info.attachments_left is None:
         node = snapshot.get(CSINode, node_info.name)
         drivers = node.spec.drivers if node else ()
         left = {driver.name: driver.allocatable.count for driver in drivers if driver.allocatable.count is not None}
+        if not drivers:  # a template node, or one whose drivers are yet to register
+            left = {
+                k.removeprefix(ATTACH_LIMIT): n for k, n in node_info.allocatable.items() if k.startswith(ATTACH_LIMIT)
+            }
         bound = (pod for pod in node_info.pods if pod.spec.node_name == node_info.name) if left else ()
         for key in {f"{pod.namespace}/{name}" for pod in bound for name, _ in _claim_names(pod)}:
             claim = snapshot.get(PersistentVolumeClaim, key)

@@ -155,3 +155,18 @@ def test_a_correction_does_not_let_a_limit_be_passed(make_world):
     world.scale(job, 50)
     world.run(100)
     assert sum(node.gpus for node in world.cluster.nodes.values()) == 3 + 6 * 4
+
+
+@pytest.mark.parametrize("born_with_it", [False, True])
+def test_a_taint_that_is_in_doubt_is_tested_by_one_node_once(world, born_with_it):
+    pool = world.add_pool("a", 1, stray_taint=True)
+    pool.stray_taint = born_with_it
+    del world.cluster.groups["a"].spec["template"]["taints"]
+    world.start_replica()
+    world.run(200)
+    assert pool.target == 0
+    jobs = world.add_app("train", 2, gpus=4, kind="Job")
+    world.run(600)
+    world.crash(world.leader)
+    world.run(3000)
+    assert (pool.made - 1, len(running(world, jobs))) == ((1, 0) if born_with_it else (2, 2))

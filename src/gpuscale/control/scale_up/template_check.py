@@ -12,6 +12,7 @@ from gpuscale.control.backoff import doubled
 from gpuscale.control.groups import ManagedGroup
 from gpuscale.control.requests import NodeRequest, Stage, Transition
 from gpuscale.hardware.corrections import find_correction
+from gpuscale.hardware.learning import learn
 from gpuscale.model.config import BackoffPolicy, TemplateCorrection
 from gpuscale.model.meta import epoch, moment
 
@@ -36,6 +37,9 @@ def check_template(
     for request, _, reached in transitions:
         started = reached is Stage.READY
         bought = request.digest == group.digest and managed.keeps(request.provider_id) and request.node in state.nodes
+        if bought and started:
+            born_with = learn([state.nodes[request.node].info], startup).taints
+            managed.set_status(boot_taints=tuple(map(str, born_with or ())))
         if bought and (started or (reached is Stage.REGISTERED and not correction)):
             found = find_correction(template, state.nodes[request.node].info, startup, started=started)
             correction = found and _following(found, correction, request, state.policy.backoff, now)

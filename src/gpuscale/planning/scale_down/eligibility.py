@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from gpuscale.clusterstate.memory import ControllerMemory
 from gpuscale.clusterstate.nodes import NodeState, Phase
 from gpuscale.clusterstate.state import ClusterState, GroupInfo
-from gpuscale.hardware.inventory import WEIGHTED_MEAN, PoolUse
+from gpuscale.hardware.inventory import PLUGIN_POOL, WEIGHTED_MEAN, PoolUse
 from gpuscale.model.config import PolicySpec
 from gpuscale.model.dra import ResourceClaim
 from gpuscale.model.duration import show_duration
@@ -16,6 +16,7 @@ from gpuscale.model.wording import counted, listed
 from gpuscale.planning.plan import Kept
 from gpuscale.planning.scale_down.blocking_pods import DO_NOT_DISRUPT, SCALE_DOWN_DISABLED, Blocker, first_blocking_pod
 from gpuscale.planning.scale_down.futile_drains import FutileDrains
+from gpuscale.planning.scale_down.shared_gpus import shared_gpu_blocker
 from gpuscale.planning.scale_down.unreadable import unreadable_blocker
 from gpuscale.scheduling.cluster import Cluster
 from gpuscale.scheduling.dra.layout import indexes
@@ -63,7 +64,7 @@ def find_movable(
     """Of the nodes that the threshold keeps: those that nothing else does, and what keeps the others."""
     futile, movable, blockers = FutileDrains(cluster.snapshot, state, memory), [], {}
     for node in (state.nodes[each.node] for each in kept if each.cause == "utilized"):
-        if blocker := first_blocking_pod(node.workload, cluster.snapshot) or futile.blocker(node):
+        if blocker := _pod_blocker(node, cluster) or futile.blocker(node):
             blockers[node.name] = blocker
         else:
             movable.append(node)
@@ -163,7 +164,11 @@ def own_blocker(node: NodeState, group: GroupInfo, cluster: Cluster, state: Clus
     busy = node.phase is Phase.READY and node.inventory.utilization > threshold + 1e-9
     if busy and not _serves_only_itself(node, cluster):
         return Blocker("utilized", f"{describe_utilization(node, cluster)}, over the threshold of {threshold:.0%}")
-    return first_blocking_pod(node.workload, cluster.snapshot)
+    return _pod_blocker(node, cluster)
+
+
+def _pod_blocker(node: NodeState, cluster: Cluster) -> Blocker | None:
+    return first_blocking_pod(node.workload, cluster.snapshot) or shared_gpu_blocker(node.workload)
 
 
 def _serves_only_itself(node: NodeState, cluster: Cluster) -> bool:
@@ -195,6 +200,8 @@ def describe_utilization(node: NodeState, cluster: Cluster) -> str:
             " requested" * (inventory.basis != WEIGHTED_MEAN)
         )
     held = f"{round(use.used, 2):g} of {counted(use.total, 'device')}"
+    if use.pool is None and use.name != PLUGIN_POOL:
+        return f"{use.used:g} of its {use.total:g} {use.name} are requested ({use.share:.0%})"
     if use.pool is None:
         return f"{held} from its device plugin are requested ({use.share:.0%})"
     return f"in pool {use.name}, {held} are in use ({use.share:.0%}) by {listed(claims_behind(use, cluster), 2)}"

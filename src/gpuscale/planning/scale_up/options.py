@@ -68,6 +68,9 @@ class ExpansionOption:
         if isinstance(fit, Refusal) and fit.cause == "node-selector" and self.assumed_labels:
             hopeful = self.template_node.fit(pod_class, self.assumed_labels)
             return hopeful._replace(guessed=True) if isinstance(hopeful, Fit) else fit
+        if isinstance(fit, Refusal) and _may_be_in_doubt(fit) and self.group.at_best:
+            hopeful = self.group.at_best().fit(pod_class, confined)
+            return hopeful._replace(guessed=True) if isinstance(hopeful, Fit) else fit
         return fit
 
     def assume_labels_for(self, pods: Iterable[Pod]) -> None:
@@ -102,6 +105,10 @@ def expansion_options(state: ClusterState, memory: ControllerMemory, limits: Lim
         if (why := memory.dry_run.get(option.name)) and not option.unavailable:
             option.unavailable = Obstacle(option.name, "group-dry-run", f"it is only a dry run: {why}")
     return options
+
+
+def _may_be_in_doubt(refusal: Refusal) -> bool:
+    return refusal.cause == "untolerated-taint" or refusal.subject == "ephemeral-storage"
 
 
 def _requirements(pod: Pod) -> Iterator[Requirement]:

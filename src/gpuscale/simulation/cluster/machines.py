@@ -31,7 +31,7 @@ class Machines:
         """Whether a node that has registered has anything still to wait for."""
         self._slices: dict[str, list[str]] = {}
         self.settings = (self._spec.provider and self._spec.provider.sandbox) or CLOUD
-        self._boot = Boot(self._spec, group.template, self.settings)
+        self._boot = Boot(self._spec, (group.at_best() if group.at_best else group).template, self.settings)
 
     def register(self, name: str, provider_id: str, unit_id: str) -> None:
         world, node = self._world, self._boot.registered(name, provider_id, unit_id)

@@ -89,7 +89,9 @@ def test_a_restart_buys_no_second_replacement(world, after):
     assert (costly.target, cheap.made, web.evictions) == (0, 1, 1)
 
 
-def test_a_moved_pod_is_left_alone_for_a_while_even_by_a_successor(world):
+@pytest.mark.parametrize("clock_error", [0, 1200])
+def test_a_moved_pod_is_left_alone_for_a_while_even_by_a_successor(world, clock_error):
+    world.clock_error = clock_error
     costly, _, web = wasteful(world, price=4)
     world.run_until(lambda: not costly.target)
     cheapest = world.add_pool("cheapest")

@@ -108,3 +108,15 @@ def test_every_figure_names_what_is_behind_it(status):
         ["default/h", "default/p"],
     )
     assert [pool["claims"] for pool in found["pools"]] == [["default/h-devices"], []]
+
+
+@pytest.mark.parametrize(
+    "register",
+    [
+        "GPU-0,10,23034,100,NVIDIA-NVIDIA L4,0,true:GPU-1,10,23034,100,NVIDIA-NVIDIA L4,0,true:",
+        '[{"id":"GPU-0","count":10,"devmem":23034},{"id":"GPU-1","index":1,"count":10,"devmem":23034}]',
+    ],
+)
+def test_hami_s_slots_are_not_gpus(status, register):
+    found = status(node("n", gpus=20, annotations={"hami.io/node-nvidia-register": register}))
+    assert (found["physicalGPUs"], found["allocatable"]) == (2, 20)

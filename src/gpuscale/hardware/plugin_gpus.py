@@ -67,6 +67,8 @@ def plugin_sets(node: NodeInfo) -> list[GpuSet]:
     sets = []
     for vendor, amounts in advertised.items():
         physical, sharing = (_nvidia if vendor == "nvidia" else _other)(amounts, node.labels)
+        if cards := vendor == "nvidia" and _hami_cards(node.node.metadata.annotations):
+            physical, sharing = cards, Sharing(strategy="shared") if cards < sum(amounts.values()) else UNSHARED
         allocatable = sum(node.allocatable[name] for name in amounts)
         used = sum(node.requested(name) for name in amounts if node.allocatable[name])
         whole = sum(amounts.values())
@@ -83,6 +85,14 @@ def plugin_sets(node: NodeInfo) -> list[GpuSet]:
             )
         )
     return sets
+
+
+def _hami_cards(annotations: Labels) -> int:
+    """HAMi advertises each card many times. Its register is a JSON list or, in older releases, parted by colons."""
+    register = annotations.get("hami.io/node-nvidia-register", "").strip()
+    if register.startswith("["):
+        return len(re.findall(r'"id"\s*:', register))
+    return sum("," in card for card in register.split(":"))
 
 
 def _nvidia(amounts: dict[str, int], labels: Labels) -> tuple[int, Sharing]:

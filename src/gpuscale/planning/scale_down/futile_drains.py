@@ -11,6 +11,7 @@ from gpuscale.model.pods import Pod
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.model.workloads import ReplicaSet, StatefulSet
 from gpuscale.planning.scale_down.blocking_pods import Blocker
+from gpuscale.planning.scale_down.recent_moves import RecentMoves
 
 DRAIN_BACKED_OFF = "drain-backed-off"
 _DRAINING = Taint(DRAIN_TAINT, effect="NoSchedule")
@@ -25,9 +26,7 @@ class FutileDrains:
         self._nodes = postponed(statuses, state.now, "drain-failed")
         self._pinned = postponed(statuses, state.now, "pinned")
         self._workloads = postponed(statuses, state.now, "evicted-in-vain")
-        self._rules = state.policy.consolidation
-        self._moved = postponed(statuses, state.now, "moved") if self._rules.enabled else {}
-        self._planned = {key for swap in memory.swaps for key in swap.destinations} if self._moved else set()
+        self._recent_moves = RecentMoves(snapshot, state, memory)
 
     def blocker(self, node: NodeState) -> Blocker | None:
         for pod in node.workload:
@@ -41,16 +40,7 @@ class FutileDrains:
         for pod in node.workload if self._workloads and node.phase is Phase.READY else ():
             if why := self._workloads.get(workload_of(pod), ""):
                 return Blocker(DRAIN_BACKED_OFF, why)
-        return self._recently_moved(node) if self._moved and node.phase is Phase.READY and not node.draining else None
-
-    def _recently_moved(self, node: NodeState) -> Blocker | None:
-        """Any new pod of a workload that has lost one may be its replacement, unless it was to move already."""
-        for pod in node.workload:
-            left = pod.metadata.created + self._rules.delay_after_move.seconds - self._now
-            if left > 0 and workload_of(pod) in self._moved and pod.key not in self._planned:
-                summary = f"pod {pod.key} came in place of an evicted one, and is left alone for {show_duration(left)}"
-                return Blocker("recently-moved", summary)
-        return None
+        return self._recent_moves.blocker(node)
 
     def _comes_back(self, pod: Pod, node: NodeState) -> str:
         owner = pod.metadata.controller

@@ -175,6 +175,7 @@ class ContainerStatus(Struct, frozen=True):
     state: ContainerState = ContainerState()
     last_state: ContainerState = ContainerState()
     resources: Resources | None = None
+    allocated_resources: dict[str, Quantity] | None = None
 
 
 class PodClaimStatus(Struct, frozen=True):

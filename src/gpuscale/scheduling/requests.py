@@ -40,7 +40,8 @@ _known = BoundedCache[bytes, PodRequests](_REMEMBERED)
 def pod_requests_of(pod: Pod) -> PodRequests:
     spec, status = pod.spec, pod.status
     statuses = status.container_statuses
-    granted = [s.resources for s in (*statuses, *status.init_container_statuses)] if statuses else None
+    every = (*statuses, *status.init_container_statuses) if statuses else ()
+    granted = [(s.resources, s.allocated_resources) for s in every] or None
     infeasible = bool(granted) and _resize_is_infeasible(pod)
     key = fingerprint(
         (spec.containers, spec.init_containers, spec.resources, spec.overhead, spec.host_network, granted, infeasible)
@@ -78,11 +79,11 @@ def _requests(pod: Pod, infeasible: bool) -> dict[str, int]:
 
 
 def _resized(container: Container, status: ContainerStatus | None, infeasible: bool) -> dict[str, int]:
-    """While a resize is under way, the larger of the old and new sizes counts."""
+    """While a resize is under way, the largest of the running, allocated and wanted sizes counts."""
     wanted = container_requests(container.resources)
     if status is None or status.resources is None:
         return wanted
-    granted = _nanos(status.resources.requests)
+    granted = _max(_nanos(status.resources.requests), _nanos(status.allocated_resources or {}))
     return {**wanted, **granted} if infeasible else _max(wanted, granted)
 
 

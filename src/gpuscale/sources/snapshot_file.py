@@ -24,6 +24,7 @@ _ANNOTATIONS = re.compile(
     r"|karpenter\.sh/do-not-disrupt|kubernetes\.io/config\.mirror|kueue\.x-k8s\.io/pod-group-total-count"
     r"|scheduling\.(k8s\.io|volcano\.sh)/group-name|deployment\.kubernetes\.io/revision"
     r"|storageclass\.kubernetes\.io/is-default-class|volume\.kubernetes\.io/selected-node"
+    r"|hami\.io/(node-nvidia-register|vgpu-devices-allocated)|gpu-fraction|gpu-memory"
 )
 _EVENTS = re.compile("Failed(Create.*|Scheduling|PrepareDynamicResources|ResourceClaimCreation)|.*Scale.*|Rebooted")
 _COMMAND = re.compile(r'exec: \\*".*')

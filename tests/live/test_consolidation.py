@@ -40,17 +40,17 @@ def test_no_pod_is_evicted_before_its_new_node_is_ready(plane, run_controller):
 
 
 def test_evicted_pods_fill_two_gaps_that_hold_them_only_one_way(plane, run_controller):
-    def groups(**spec):
-        return [sandbox(name, price, EIGHT, **spec) for name, price in (("a", 2), ("b", 1), ("c", 3))]
+    def groups(**costly):
+        return [sandbox("a", 2, EIGHT), sandbox("b", 1, EIGHT), sandbox("c", 3, EIGHT, **costly)]
 
     setup = run_controller(*groups(minSize=1), rules(NEVER))
-    eventually(lambda: sum(GPU in each["status"]["allocatable"] for each in plane.nodes()) == 3, "the nodes")
+    eventually(lambda: any(GPU in each["status"]["allocatable"] for each in plane.nodes()), "the first node")
+    plane.create(quick("three", gpus=3), quick("two", gpus=2))
+    assert set(all_running(plane, 2).values()) == {"c-0"}
     stays = {"karpenter.sh/do-not-disrupt": "true"}
     for name, gpus in (("a", 6), ("b", 5)):
         plane.create(quick(f"on-{name}", gpus=gpus, annotations=stays, nodeSelector={"gpuscale.dev/group": name}))
-    all_running(plane, 2)
-    plane.create(quick("three", gpus=3), quick("two", gpus=2))
-    assert len(set(all_running(plane, 4).values())) == 3
+    all_running(plane, 4)
     assert setup.terminate() == 0
 
     controller = run_controller(*groups(), rules(QUICK, consolidation=ON))

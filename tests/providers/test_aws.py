@@ -135,7 +135,8 @@ def test_template_from_eks_and_tags(aws):
     assert template["labels"].items() >= expected.items()
 
 
-def test_template_of_a_type_that_the_catalog_lacks(aws):
+def test_template_of_a_type_that_the_catalog_lacks(aws, monkeypatch):
+    monkeypatch.setattr("gpuscale.providers.aws.template.find_instance_type", lambda _: None)
     template = provider_for(aws.add_group("pool", "g5g.xlarge", zones="ab")).template()
     assert (template.allocatable["cpu"].text, template.gpus.count) == ("3920m", 1)
     assert (template.labels["kubernetes.io/arch"], ZONE in template.labels) == ("arm64", False)

@@ -1,5 +1,3 @@
-from collections import Counter
-
 import pytest
 
 from tests.builders import (
@@ -9,7 +7,6 @@ from tests.builders import (
     JUST_NOW,
     NOW,
     NVIDIA,
-    NVIDIA_CLASSES,
     ZONE,
     claim,
     claim_template,
@@ -19,7 +16,6 @@ from tests.builders import (
     group,
     mig_request,
     node,
-    obj,
     plan_of,
     pod,
     pods,
@@ -27,24 +23,10 @@ from tests.builders import (
     request,
     resource_slice,
 )
+from tests.planning.scale_up.scenes import H100, L4, L4_DRA, outcome, sized, zoned
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-L4, L4_DRA, H100 = {"model": "L4"}, {"model": "L4", "via": "dra"}, {"model": "H100", "count": 8}
 OWN = f"device.attributes['{NVIDIA}']"
-
-
-def outcome(*objects):
-    """What grows, and how many pods wait for each cause."""
-    plan = plan_of(NVIDIA_CLASSES, *objects)
-    return {up.group: up.add for up in plan.scale_up}, dict(Counter(waiting.cause for waiting in plan.waiting))
-
-
-def sized(name, price, gpus, **spec):
-    return group(name, price, {"model": "H100", "count": gpus}, **spec)
-
-
-def zoned(*zones, **spec):
-    return [group(f"in-{zone}", gpus=L4, template={"labels": {ZONE: zone}}, **spec) for zone in zones]
 
 
 @pytest.mark.parametrize(
@@ -67,6 +49,16 @@ def test_a_trickle_gets_the_node_that_costs_least_per_pod(apart, large, settings
     plan = plan_of(groups, policy(**settings), nodes, running, pod("new", gpus=1))
     assert [(up.group, up.add) for up in plan.scale_up] == [(grows, 1)]
     assert (plan.lower_bound, len(plan.notes)) == (1, grows == "large")
+
+
+@pytest.mark.parametrize(("cpu", "grows"), [("16", "large"), ("12", "small")])
+def test_pods_that_the_busy_nodes_have_room_for_are_no_reason_for_a_larger_node(cpu, grows):
+    running = [pod(f"old-{i}-{k}", on=f"n{i}", cpu=cpu) for i in range(8) for k in range(2 if grows == "large" else 1)]
+    for day, each in enumerate(running, 10):
+        each["metadata"]["creationTimestamp"] = f"2025-12-{day}T00:00:00Z"
+    groups = group("small", 1), group("large", 2.4, template={"allocatable": {"cpu": "128", "memory": "512Gi"}})
+    nodes = [node(f"n{i}", "small") for i in range(8)]
+    assert outcome(groups, nodes, running, pod("new", cpu="30"))[0] == {grows: 1}
 
 
 def test_cheapest_mixes_groups_and_shows_its_bound():
@@ -319,82 +311,6 @@ def test_one_node_tests_a_guess(wants):
 def test_and_its_answer_is_used(version, expected):
     shown = [node("n", "l4"), resource_slice("n", [gpu(driverVersion={"version": version})])]
     assert outcome(group("l4", gpus=L4_DRA), shown, NEWER, pods("p", 5, claim="t")) == expected
-
-
-GANGS = {
-    "kubernetes": lambda n: (
-        [obj("scheduling.k8s.io/v1alpha2", "PodGroup", "g", spec={"schedulingPolicy": {"gang": {"minCount": n}}})],
-        {"schedulingGroup": {"podGroupName": "g"}},
-    ),
-    "kubernetes-1.35": lambda n: (
-        [
-            obj(
-                "scheduling.k8s.io/v1alpha1",
-                "Workload",
-                "w",
-                spec={"podGroups": [{"name": "g", "policy": {"gang": {"minCount": n}}}]},
-            )
-        ],
-        {"workloadRef": {"name": "w", "podGroup": "g"}},
-    ),
-    "coscheduling": lambda n: (
-        [obj("scheduling.x-k8s.io/v1alpha1", "PodGroup", "g", spec={"minMember": n})],
-        {"labels": {"scheduling.x-k8s.io/pod-group": "g"}},
-    ),
-    "volcano": lambda n: (
-        [obj("scheduling.volcano.sh/v1beta1", "PodGroup", "g", spec={"minMember": n})],
-        {"annotations": {"scheduling.k8s.io/group-name": "g"}},
-    ),
-    "kueue": lambda n: (
-        [],
-        {
-            "labels": {"kueue.x-k8s.io/pod-group-name": "g"},
-            "annotations": {"kueue.x-k8s.io/pod-group-total-count": str(n)},
-        },
-    ),
-}
-
-
-@pytest.mark.parametrize("flavour", GANGS)
-@pytest.mark.parametrize(
-    ("least", "members", "running", "expected"),
-    [
-        (3, 3, 0, ({"h": 3}, {})),
-        (4, 4, 0, ({}, {"gang-does-not-fit": 4})),
-        (3, 2, 0, ({}, {"gang-does-not-fit": 2})),
-        (3, 4, 0, ({"h": 3}, {"group-at-max": 1})),
-        (4, 3, 1, ({"h": 3}, {})),
-    ],
-)
-def test_gangs(flavour, least, members, running, expected):
-    objects, marks = GANGS[flavour](least)
-    started = [node("n", gpus=8), pod("first", on="n", gpus=8, **marks)] * running
-    assert (
-        outcome(group("h", gpus=H100, maxSize=3), objects, started, pods("rank", members, gpus=8, **marks)) == expected
-    )
-
-
-def test_a_gang_that_cannot_be_completed_takes_nothing_from_other_pods():
-    objects, marks = GANGS["coscheduling"](4)
-    assert outcome(group("h", gpus=H100, maxSize=3), objects, pods("rank", 4, gpus=8, **marks), pod("p", gpus=1))[
-        0
-    ] == {"h": 1}
-
-
-def test_a_queue_that_has_not_admitted_a_gang_holds_its_purchase():
-    (pod_group,), marks = GANGS["volcano"](2)
-    assert outcome(
-        group("h", gpus=H100), pod_group | {"status": {"phase": "Pending"}}, pods("rank", 2, gpus=8, **marks)
-    ) == ({}, {"scheduling-gated": 2})
-
-
-def test_a_gang_with_a_topology_stays_in_one_domain():
-    (pod_group,), marks = GANGS["kubernetes"](3)
-    pod_group["spec"]["schedulingConstraints"] = {"topology": [{"key": ZONE}]}
-    assert outcome(zoned("a", maxSize=2), zoned("b", maxSize=3), pod_group, pods("rank", 3, gpus=1, **marks)) == (
-        {"in-b": 3},
-        {},
-    )
 
 
 UNIT = {"size": 4, "resourceSlices": [{"driver": "tpu", "devices": [{"name": "slice"}]}]}

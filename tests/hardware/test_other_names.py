@@ -85,7 +85,7 @@ def test_nor_is_it_moved_off_a_full_node():
 
 
 def test_a_snapshot_keeps_the_signs_of_sharing(gpuscale, tmp_path):
-    there = [group("g"), node("n", "g"), node("spare"), pod("p", on="n", annotations={"gpu-fraction": "0.5"})]
+    there = [group("g"), node("n", "g", 1), node("spare"), pod("p", on="n", annotations={"gpu-fraction": "0.5"})]
     (tmp_path / "saved.json").write_text(gpuscale("snapshot", "--from", there).out)
     made = gpuscale("plan", "--from", str(tmp_path / "saved.json"), "-o", "json").json
     assert [kept["cause"] for kept in made["kept"]] == ["unknown"]

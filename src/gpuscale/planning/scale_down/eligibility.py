@@ -168,7 +168,7 @@ def own_blocker(node: NodeState, group: GroupInfo, cluster: Cluster, state: Clus
 
 
 def _pod_blocker(node: NodeState, cluster: Cluster) -> Blocker | None:
-    return first_blocking_pod(node.workload, cluster.snapshot) or shared_gpu_blocker(node.workload)
+    return first_blocking_pod(node.workload, cluster.snapshot) or shared_gpu_blocker(node)
 
 
 def _serves_only_itself(node: NodeState, cluster: Cluster) -> bool:

@@ -1,7 +1,6 @@
 """Pods whose part of a GPU another scheduler hands out. Allocatable does not tell where they would fit."""
 
-from collections.abc import Iterable
-
+from gpuscale.clusterstate.nodes import NodeState
 from gpuscale.hardware.accelerators import is_accelerator, is_gpu_share
 from gpuscale.model.pods import Pod
 from gpuscale.planning.scale_down.blocking_pods import Blocker
@@ -12,8 +11,8 @@ _ANNOTATIONS = ("hami.io/vgpu-devices-allocated", "gpu-fraction", "gpu-memory")
 _HAMI_RESOURCES = ("nvidia.com/gpumem", "nvidia.com/gpumem-percentage", "nvidia.com/gpucores")
 
 
-def shared_gpu_blocker(pods: Iterable[Pod]) -> Blocker | None:
-    for pod in pods:
+def shared_gpu_blocker(node: NodeState) -> Blocker | None:
+    for pod in node.workload if node.inventory.gpus else ():
         if sign := _sign_of_sharing(pod):
             summary = f"pod {pod.key} shares a GPU ({sign}), and gpuscale cannot tell where else it would fit"
             return Blocker("unknown", summary)

@@ -40,8 +40,11 @@ _known = BoundedCache[bytes, PodRequests](_REMEMBERED)
 def pod_requests_of(pod: Pod) -> PodRequests:
     spec, status = pod.spec, pod.status
     statuses = status.container_statuses
-    every = (*statuses, *status.init_container_statuses) if statuses else ()
-    granted = [(s.resources, s.allocated_resources) for s in every] or None
+    granted = (
+        [(s.resources, s.allocated_resources) for s in (*statuses, *status.init_container_statuses)]
+        if statuses
+        else None
+    )
     infeasible = bool(granted) and _resize_is_infeasible(pod)
     key = fingerprint(
         (spec.containers, spec.init_containers, spec.resources, spec.overhead, spec.host_network, granted, infeasible)

@@ -22,16 +22,18 @@ class ScaleUp(Entry):
 
 
 def by_group(scale_ups: Iterable[ScaleUp]) -> list[ScaleUp]:
-    """One entry for each group."""
+    """One entry for each group, in the order of their names."""
     merged: dict[str, ScaleUp] = {}
     for each in scale_ups:
         up = merged.setdefault(each.group, ScaleUp(each.group, 0, 0.0, [], []))
         up.add += each.add
         price = each.price_per_hour
-        up.price_per_hour = None if price is None else round((up.price_per_hour or 0) + price, 9)
+        up.price_per_hour = None if price is None else (up.price_per_hour or 0) + price
         up.reasons += [reason for reason in each.reasons if reason not in up.reasons]
         up.nodes += each.nodes
-    return list(merged.values())
+    for up in merged.values():
+        up.price_per_hour = up.price_per_hour and round(up.price_per_hour, 6)
+    return [merged[name] for name in sorted(merged)]
 
 
 class Waiting(Entry):

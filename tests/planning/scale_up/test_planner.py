@@ -61,6 +61,11 @@ def test_pods_that_the_busy_nodes_have_room_for_are_no_reason_for_a_larger_node(
     assert outcome(groups, nodes, running, pod("new", cpu="30"))[0] == {grows: 1}
 
 
+def test_purchases_are_listed_by_group_with_prices_to_six_places():
+    made = plan_of(group("z", minSize=1), sized("a", 0.1234567, 1), pods("p", 3, gpus=1))
+    assert [(up.group, up.price_per_hour) for up in made.scale_up] == [("a", 0.37037), ("z", 1)]
+
+
 def test_cheapest_mixes_groups_and_shows_its_bound():
     plan = plan_of(sized("eight", 8, 8), sized("one", 1.5, 1), pods("p", 10, gpus=1))
     assert ({up.group: up.add for up in plan.scale_up}, plan.added_price_per_hour) == ({"eight": 1, "one": 2}, 11)

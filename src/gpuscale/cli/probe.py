@@ -7,12 +7,12 @@ import click
 from gpuscale.cli.inputs import Inputs
 from gpuscale.cli.manifests import read_manifests
 from gpuscale.cli.output import warn
-from gpuscale.hardware.accelerators import is_extended
 from gpuscale.lint.pod_specs import pod_specs_in
 from gpuscale.model.codec import Json, convert, to_plain
 from gpuscale.model.duration import Duration
 from gpuscale.model.errors import InputError
 from gpuscale.model.pods import PodSpec
+from gpuscale.model.quantity import is_extended
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.preflight.results import Result
 from gpuscale.probing.attempts import Wishes

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from gpuscale.clusterstate.fit import NO_DEVICES, Fit, measure_devices, with_resources
 from gpuscale.clusterstate.nodes import NodeState
-from gpuscale.hardware.accelerators import is_extended, resource_vendor
+from gpuscale.hardware.accelerators import resource_vendor
 from gpuscale.hardware.daemons import daemon_key, those_that_fit
 from gpuscale.hardware.full_devices import charges_of
 from gpuscale.hardware.inventory import ANY_GPU, InventoryCache
@@ -17,6 +17,7 @@ from gpuscale.model.config import NodeGroup
 from gpuscale.model.meta import Labels, nodes_labelled
 from gpuscale.model.nodes import NodeStatus
 from gpuscale.model.pods import Pod
+from gpuscale.model.quantity import is_extended
 from gpuscale.scheduling.cluster import Cluster
 from gpuscale.scheduling.dra.allocator import DeviceAllocation
 from gpuscale.scheduling.dra.pools import Pool

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from gpuscale.diagnosis.answers import Rejection
 from gpuscale.diagnosis.context import Context
-from gpuscale.hardware.accelerators import is_extended
 from gpuscale.model.pods import Pod
+from gpuscale.model.quantity import is_extended
 from gpuscale.model.wording import counted
 from gpuscale.scheduling.dra.claims import ResolvedRequest
 from gpuscale.scheduling.node_info import NodeInfo

@@ -4,6 +4,7 @@ import re
 from functools import lru_cache
 
 from gpuscale.hardware.catalog import find_model
+from gpuscale.model.quantity import is_extended
 
 NVIDIA_DRIVER = "gpu.nvidia.com"
 UNCOUNTED_DRIVERS = ("dra.net", "compute-domain.nvidia.com")
@@ -59,8 +60,3 @@ def is_gpu_share(resource: str) -> bool:
 def is_unknown_device(resource: str) -> bool:
     """Whether it may be what the node is there for."""
     return is_extended(resource) and not is_accelerator(resource) and not _NETWORK.search(resource)
-
-
-def is_extended(resource: str) -> bool:
-    """Whether a device plugin, and not the kubelet, advertises it."""
-    return "/" in resource and "kubernetes.io/" not in resource

@@ -3,12 +3,13 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from gpuscale.hardware.accelerators import driver_vendor, is_extended, resource_vendor
+from gpuscale.hardware.accelerators import driver_vendor, resource_vendor
 from gpuscale.hardware.learning import is_identifier, learn
 from gpuscale.hardware.templates import IMPLIED, LEARNED, Template, by_driver
 from gpuscale.model.config import NodeTemplate, TemplateCorrection
 from gpuscale.model.dra import SliceContents
 from gpuscale.model.meta import Taint
+from gpuscale.model.quantity import is_extended
 from gpuscale.model.wording import counted, listed
 from gpuscale.scheduling.node_info import NodeInfo
 

@@ -5,13 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from gpuscale.hardware.accelerators import (
-    UNCOUNTED_DRIVERS,
-    driver_vendor,
-    is_accelerator,
-    is_extended,
-    is_unknown_device,
-)
+from gpuscale.hardware.accelerators import UNCOUNTED_DRIVERS, driver_vendor, is_accelerator, is_unknown_device
 from gpuscale.hardware.device_rules import apply_rules
 from gpuscale.hardware.dra_gpus import dra_sets
 from gpuscale.hardware.full_devices import FullDevice, charges_of, full_devices
@@ -19,6 +13,7 @@ from gpuscale.hardware.gpu_sets import GpuSet
 from gpuscale.hardware.plugin_gpus import plugin_sets, shared_set, unadvertised_set
 from gpuscale.model.cache import BoundedCache
 from gpuscale.model.config import PolicySpec
+from gpuscale.model.quantity import is_extended
 from gpuscale.scheduling.dra.layout import Layout
 from gpuscale.scheduling.dra.pools import Pool
 from gpuscale.scheduling.node_info import NodeInfo

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from gpuscale.hardware.accelerators import driver_vendor, is_accelerator, is_extended, resource_vendor
+from gpuscale.hardware.accelerators import driver_vendor, is_accelerator, resource_vendor
 from gpuscale.hardware.catalog import NEURON_CORE, find_instance_type, find_model, neuron_allocatable
 from gpuscale.hardware.gpu_sets import GpuSet
 from gpuscale.hardware.implied_labels import implied_labels
@@ -16,7 +16,7 @@ from gpuscale.model.config import Gpus, NodeGroup, NodeTemplate, PolicySpec
 from gpuscale.model.dra import Attribute, PoolReference, SliceContents, SliceSpec
 from gpuscale.model.meta import Condition, ObjectMeta, Taint
 from gpuscale.model.nodes import HOSTNAME, INSTANCE_TYPE, Node, NodeSpec, NodeStatus
-from gpuscale.model.quantity import Quantity
+from gpuscale.model.quantity import Quantity, is_extended
 from gpuscale.scheduling.dra.layout import Layout
 from gpuscale.scheduling.dra.pools import Pool
 from gpuscale.scheduling.node_info import NodeInfo

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from gpuscale.hardware.accelerators import is_extended, resource_vendor
+from gpuscale.hardware.accelerators import resource_vendor
 from gpuscale.lint.findings import Problem, entries, mapping
 from gpuscale.model.codec import Json
-from gpuscale.model.quantity import NANO, Quantity
+from gpuscale.model.quantity import NANO, Quantity, is_extended
 from gpuscale.model.wording import nearest
 
 _STANDARD = ("cpu", "memory", "ephemeral-storage")

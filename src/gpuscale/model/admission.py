@@ -9,6 +9,7 @@ from gpuscale.model.meta import Toleration
 from gpuscale.model.nodes import Node
 from gpuscale.model.pods import Container, Pod, PodSpec, Resources
 from gpuscale.model.policies import LimitRange, PriorityClass, RuntimeClass
+from gpuscale.model.quantity import is_extended
 from gpuscale.model.snapshot import Snapshot
 
 _BUILT_IN_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
@@ -63,7 +64,7 @@ def admit_handwritten(snapshot: Snapshot) -> None:
 def _extended_resources(spec: PodSpec) -> list[str]:
     every = (each.resources for each in (*spec.containers, *spec.init_containers) if each.resources)
     names = {name for resources in every for name in (*resources.requests, *resources.limits)}
-    return sorted(name for name in names if "/" in name and "kubernetes.io/" not in name)
+    return sorted(filter(is_extended, names))
 
 
 def _is_managed(snapshot: Snapshot) -> bool:

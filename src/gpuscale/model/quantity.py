@@ -79,3 +79,8 @@ def show_nano(nano: int) -> str:
     if nano and nano % (NANO << 20) == 0:
         return show_bytes(nano // NANO)
     return str(nano // NANO) if nano % NANO == 0 else f"{nano / NANO:g}"
+
+
+def is_extended(resource: str) -> bool:
+    """Whether a device plugin, and not the kubelet, advertises it."""
+    return "/" in resource and "kubernetes.io/" not in resource

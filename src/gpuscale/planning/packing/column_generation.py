@@ -3,13 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-import highspy
 import numpy as np
 
 from gpuscale.planning.packing import relaxation
 from gpuscale.planning.packing.knapsack import Floats, Knapsack
 from gpuscale.planning.packing.problem import Pattern, Problem
-from gpuscale.planning.packing.relaxation import INFINITY, add_column, new_program
+from gpuscale.planning.packing.relaxation import INFINITY, add_column, new_program, require_whole_numbers
 
 _MOST_ROUNDS = 80
 _FILLS_PER_ROUND = 8
@@ -146,9 +145,7 @@ class MasterProblem:
                 *self._cheapest_singles(),
             ]
         )
-        count = self.highs.getNumCol()
-        whole = np.array([highspy.HighsVarType.kInteger] * count)
-        self.highs.changeColsIntegrality(count, np.arange(count, dtype=np.int32), whole)
+        require_whole_numbers(self.highs)
         for pattern, amount in self.solve().items():
             self.fix(pattern, round(amount))
 

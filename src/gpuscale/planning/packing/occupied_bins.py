@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-import highspy
 import numpy as np
 
 from gpuscale.planning.packing.knapsack import Fill, Floats, Knapsack
 from gpuscale.planning.packing.problem import Pattern, Problem
-from gpuscale.planning.packing.relaxation import INFINITY, add_column, new_program
+from gpuscale.planning.packing.relaxation import INFINITY, add_column, new_program, require_whole_numbers
 
 _BINS_PER_ROUND = 80
 _FILLS_PER_BIN = 4
@@ -159,9 +158,8 @@ class Columns:
     def branch(self) -> list[Pattern] | None:
         """Branch and bound over the first columns. None if that leaves an item out."""
         self._start(list(self._columns)[:_BRANCHED_COLUMNS])
-        if count := len(self._columns):
-            whole = np.array([highspy.HighsVarType.kInteger] * count)
-            self._highs.changeColsIntegrality(count, np.arange(count, dtype=np.int32), whole)
+        if self._columns:
+            require_whole_numbers(self._highs)
             self._highs.run()
             self.fix({pattern: round(amount) for pattern, amount in self.choice().items()})
         return None if self.demand.any() else self.fixed

@@ -35,6 +35,12 @@ def add_column(highs: Any, cost: float, entries: Iterable[tuple[int, float]]) ->
     highs.addCol(cost, 0, INFINITY, len(rows), np.array(rows, dtype=np.int32), np.array(values, dtype=float))
 
 
+def require_whole_numbers(highs: Any) -> None:
+    count = highs.getNumCol()
+    whole = np.array([highspy.HighsVarType.kInteger] * count)
+    highs.changeColsIntegrality(count, np.arange(count, dtype=np.int32), whole)
+
+
 class Relaxation(NamedTuple):
     cost: float
     values: Floats

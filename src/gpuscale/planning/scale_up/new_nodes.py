@@ -80,6 +80,11 @@ class NewNodes:
             room = min(room, self.step_room // option.nodes)
         return max(room, 0)
 
+    def charges(self, option: ExpansionOption) -> list[float]:
+        """The part of each limit's remaining room that one purchase takes. The option must have room."""
+        used, charge = self.limits.used, option.charge
+        return [charge[name] and charge[name] / (most - used[name]) for name, most in self.limits.most.items()]
+
     @property
     def step_room(self) -> int:
         return (self.step or 0) - self.added

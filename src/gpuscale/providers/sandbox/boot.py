@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from gpuscale.hardware.accelerators import is_extended
 from gpuscale.hardware.prediction import AFTER_BOOT_LABELS
 from gpuscale.hardware.taints import is_startup_taint
 from gpuscale.hardware.templates import CATALOG, Template, by_driver
@@ -12,6 +11,7 @@ from gpuscale.model.config import NodeGroupSpec, SandboxProvider
 from gpuscale.model.dra import SliceContents
 from gpuscale.model.meta import Condition, NodeSelector, ObjectMeta, Taint, nodes_labelled
 from gpuscale.model.nodes import HOLD_TAINT, HOSTNAME, Node, NodeSpec, NodeStatus
+from gpuscale.model.quantity import is_extended
 from gpuscale.providers.sandbox.driver import as_published, version_labels
 
 _READY = (Condition("Ready", "True"),)

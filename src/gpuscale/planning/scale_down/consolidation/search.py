@@ -36,19 +36,18 @@ def find_swaps(
         return []
     counts = Counter(items.values())
     demand = [counts[item] for item in range(len(movers))]
-    rooms = {name: most - new_nodes.limits.used[name] for name, most in new_nodes.limits.most.items()}
+    no_charges = [0] * len(new_nodes.limits.most)
     new = {option: fits for option in destinations.options if (fits := _fits_on_new(movers, option, cluster))}
     bins: dict[NodeState | ExpansionOption, Bin] = {
-        node: Bin(payback.of_removing(node, lasts), 1, _fits_on(movers, node.info, cluster), [0] * len(rooms))
+        node: Bin(payback.of_removing(node, lasts), 1, _fits_on(movers, node.info, cluster), no_charges)
         for node in removable
     }
     for node in reversed(destinations.nodes):
         if len(bins) < len(removable) + _MOST_STAYING and node not in bins:
-            bins |= {node: Bin(0, 1, fits, [0] * len(rooms))} if (fits := _fits_on(movers, node.info, cluster)) else {}
+            bins |= {node: Bin(0, 1, fits, no_charges)} if (fits := _fits_on(movers, node.info, cluster)) else {}
     for option, fits in new.items():
         if most := new_nodes.room(option):
-            charges = [option.charge[name] and option.charge[name] / room for name, room in rooms.items()]
-            bins[option] = Bin(payback.of_adding(option.name, lasts), most, fits, charges)
+            bins[option] = Bin(payback.of_adding(option.name, lasts), most, fits, new_nodes.charges(option))
 
     buyable = {item for fits in new.values() for item in fits}
     from_scratch = [Bin(option.cost, len(items), fits, []) for option, fits in new.items()]

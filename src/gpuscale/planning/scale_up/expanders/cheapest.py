@@ -66,11 +66,10 @@ class Cheapest:
             if batch.left and any(fits):
                 alike.setdefault(tuple(fit and (fit.copies, *fit.shares.items()) for fit in fits), []).append(batch)
         shapes = list(alike.values())
-        rooms = {name: most - new_nodes.limits.used[name] for name, most in new_nodes.limits.most.items()}
         bins: dict[ExpansionOption, Bin] = {}
         for option in options:
             if held := {item: fit for item, shape in enumerate(shapes) if (fit := new_nodes.fit(option, shape[0]))}:
-                charges = [option.charge[name] and option.charge[name] / room for name, room in rooms.items()]
+                charges = new_nodes.charges(option)
                 charges += [] if new_nodes.step is None else [1 / new_nodes.step_room]
                 # Equal groups in different zones are one bin. Which of them grows is settled when buying.
                 similar = next(

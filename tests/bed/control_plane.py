@@ -49,17 +49,19 @@ def eventually(check, what="", seconds=60):
 
 
 class ControlPlane:
-    def __init__(self, programs, folder, gates=GATES, scheduler=None):
+    def __init__(self, programs, folder, gates=GATES, scheduler=None, apis="resource.k8s.io/v1alpha3=true"):
         self.programs = programs
         self.folder = folder
         self.kubeconfig = folder / "kubeconfig"
         self._gates = ",".join(f"{gate}=true" for gate in gates)
         self._scheduler = scheduler or {}
+        self._apis = apis
         self._processes = {}
         self._etcd, self._port = free_port(), free_port()
         self._plurals = {}
 
-    def start(self):
+    def start(self, alone=False):
+        """`alone` leaves out the scheduler and the controllers."""
         folder, token = self.folder, secrets.token_hex(16)
         key = rsa.generate_private_key(65537, 2048)
         plain = (
@@ -78,6 +80,8 @@ class ControlPlane:
             f"--listen-peer-urls={peers} --initial-advertise-peer-urls={peers} --initial-cluster=default={peers}",
         )
         self.start_api_server()
+        if alone:
+            return
         connection = {"kubeconfig": str(self.kubeconfig), "qps": 500, "burst": 1000}
         config = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
         config |= {"clientConnection": connection, "leaderElection": {"leaderElect": False}, "podMaxBackoffSeconds": 2}
@@ -102,7 +106,7 @@ class ControlPlane:
             f"--service-account-key-file={folder}/accounts.key",
             f"--service-account-signing-key-file={folder}/accounts.key",
             "--service-account-issuer=https://kubernetes.default.svc --allow-privileged",
-            f"--feature-gates={self._gates} --runtime-config=resource.k8s.io/v1alpha3=true",
+            f"--feature-gates={self._gates} --runtime-config={self._apis}",
         )
         eventually(self._is_ready, "the API server", seconds=120)
 

@@ -183,6 +183,11 @@ SCENES = {
         ZONE,
     ),
     "port": Scene("host-port", [ONE, with_port(pod("web", on="a")), with_port(model())], "8080"),
+    "old kubelet": Scene(
+        "node-features",
+        [{**ONE, "status": {**ONE["status"], "declaredFeatures": ["Other"]}}, model(hostNetwork=True, hostUsers=False)],
+        "UserNamespacesHostNetworkSupport",
+    ),
     "cordon": Scene("cordoned", [node("a", gpus=1, unschedulable=True), model()], "kubectl uncordon a"),
     "empty": Scene("no-nodes", [model(gpus=0)], "no nodes"),
     "full": Scene("gpus-exhausted", [ONE, pod("other", on="a", gpus=1), model()], "default/other"),

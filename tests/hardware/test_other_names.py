@@ -40,7 +40,9 @@ def test_a_device_that_is_not_understood_does_not_make_a_busy_node_idle():
         ("aliyun.com/gpu-mem", "empty"),
         ("tencent.com/vcuda-core", "empty"),
         ("nvidia.com/T4", "empty"),
+        ("example.com/slice", "empty"),
         ("vpc.amazonaws.com/efa", "failed-boot"),
+        ("smarter-devices/fuse", "failed-boot"),
     ],
 )
 def test_a_node_that_offers_its_gpu_in_shares_has_booted_well(resource, outcome):
@@ -65,6 +67,7 @@ def test_its_group_s_next_node_offers_the_same_and_no_whole_gpu():
         ({"gpus": 1, "schedulerName": "hami-scheduler"}, "unknown"),
         ({"gpus": 1, "annotations": {"hami.io/vgpu-devices-allocated": "GPU-0,NVIDIA,23034,0:;"}}, "unknown"),
         ({"annotations": {"gpu-fraction": "0.5"}}, "unknown"),
+        ({"annotations": {"gpu-fraction": "half"}, "schedulerName": "kai-scheduler"}, "unknown"),
         ({"limits": {"volcano.sh/vgpu-number": "1"}}, "unknown"),
     ],
 )

@@ -275,6 +275,20 @@ spec:
                         - mixed
                         - single
                         maxLength: 6
+                      sharedBy:
+                        description: hami, if HAMi shares them out. replicas is then its split count, by default 10.
+                        type: string
+                        enum:
+                        - hami
+                        maxLength: 4
+                      memory:
+                        description: Of each GPU, where that is not the catalog's figure.
+                        x-kubernetes-preserve-unknown-fields: true
+                        pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[eE][+-]?[0-9]+|[numkMGTPE])?$
+                        not:
+                          enum:
+                          - true
+                          - false
                   resourceSlices:
                     description: Any DRA driver's slice specs, less nodeName and pool.
                     type: array
@@ -286,6 +300,18 @@ spec:
                         driver:
                           type: string
                       x-kubernetes-preserve-unknown-fields: true
+                  varyingLabels:
+                    description: Labels that differ between nodes, each with its values; none means any.
+                    type: object
+                    additionalProperties:
+                      type: array
+                      items:
+                        type: string
+                  declaredFeatures:
+                    description: 'As in a node''s status. Default: all that pods may need.'
+                    type: array
+                    items:
+                      type: string
               unit:
                 description: Makes the group grow and shrink by several nodes at once, such as a TPU slice or an NVLink rack.
                 type: object

@@ -97,8 +97,8 @@ def _group_info(
         status = NodeGroupStatus(status.target_size, last_scale_up=status.last_scale_up)
     deadline = (group.spec.max_node_provision_time or snapshot.policy.max_node_provision_time).seconds
     samples = sample_nodes(group, status.learned_template, known.template, nodes, now - deadline, cache)
-    status, learned, uncorrected, template_node, at_best = group_templates(
-        group, status, known.template, samples, cluster, inventories, now, cache
+    status, learned, uncorrected, template_node, at_best, with_hami = group_templates(
+        group, status, known.template, samples, nodes, cluster, inventories, now, cache
     )
     template = template_node.template
 
@@ -133,6 +133,7 @@ def _group_info(
         size,
         unregistered,
         at_best,
+        with_hami,
     )
     return info, leaving
 

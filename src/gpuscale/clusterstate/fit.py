@@ -7,9 +7,12 @@ from gpuscale.hardware.full_devices import counter_families
 from gpuscale.scheduling.cluster import Cluster
 from gpuscale.scheduling.dra.allocator import AllocatedSlot, DeviceAllocation
 from gpuscale.scheduling.dra.layout import Layout, indexes
+from gpuscale.scheduling.gpu_shares import GPU
+from gpuscale.scheduling.gpu_sharing.node_cards import NodeCards
 from gpuscale.scheduling.node_info import NodeInfo
 from gpuscale.scheduling.pod_classes import PodClass
 from gpuscale.scheduling.refusal import Refusal
+from gpuscale.scheduling.requests import PodRequests
 
 _MOST_COPIES = 512
 
@@ -34,7 +37,23 @@ def with_resources(devices: Fit, pod_class: PodClass, node: NodeInfo) -> Fit:
     shares: dict[Hashable, float] = {name: amount / node.free[name] for name, amount in plain.items()}
     shares |= {("port", port.protocol, port.port): 1.0 for port in pod_class.pod_requests.ports}
     most = 1 if pod_class.pod_requests.ports else min(node.free[name] // amount for name, amount in plain.items())
+    if node.shared_gpus.shares(pod_class.pod_requests):
+        most, on_cards = _on_cards(pod_class.pod_requests, node.shared_gpus, min(most, _MOST_COPIES))
+        shares |= on_cards
     return Fit(min(most, devices.copies), shares | devices.shares, devices.rigid, devices.guessed)
+
+
+def _on_cards(requests: PodRequests, before: NodeCards, most: int) -> tuple[int, dict[Hashable, float]]:
+    """How many fit, and the part of the free GPU memory and cores that one takes."""
+    copies, state = 1, before.with_pod(requests, "")
+    memory = 1 - state.free_memory() / max(before.free_memory(), 1)
+    cores = sum(share.cores * share.cards for share in before.shares(requests))
+    while copies < most and not state.refusal(requests):
+        copies, state = copies + 1, state.with_pod(requests, "")
+    if not before.by_hami:  # a fraction competes with whole GPUs
+        return copies, {GPU: memory}
+    free_cores = sum(max(card.free_cores, 0) for card in before.cards)
+    return copies, {"GPU memory": memory} | ({"GPU cores": cores / free_cores} if cores and free_cores else {})
 
 
 def measure_devices(cluster: Cluster, pod_class: PodClass, node: NodeInfo) -> Fit | Refusal:

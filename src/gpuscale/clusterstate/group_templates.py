@@ -13,7 +13,7 @@ from gpuscale.clusterstate.template_learning import learn_from
 from gpuscale.clusterstate.template_nodes import TemplateNode
 from gpuscale.hardware.corrections import corrected
 from gpuscale.hardware.daemons import daemon_key, daemon_pods, larger_daemons
-from gpuscale.hardware.doubts import at_best
+from gpuscale.hardware.doubts import at_best, with_hami
 from gpuscale.hardware.inventory import InventoryCache
 from gpuscale.hardware.templates import Template, build_template
 from gpuscale.model.config import NodeGroup, NodeGroupStatus, NodeTemplate
@@ -30,6 +30,7 @@ class GroupTemplates(NamedTuple):
     uncorrected: TemplateNode
     template_node: TemplateNode
     at_best: Callable[[], TemplateNode] | None
+    with_hami: Callable[[], TemplateNode] | None
 
 
 def group_templates(
@@ -37,20 +38,24 @@ def group_templates(
     status: NodeGroupStatus,
     reported: NodeTemplate | None,
     samples: Sequence[NodeState],
+    nodes: Sequence[NodeState],
     cluster: Cluster,
     inventories: InventoryCache,
     now: float,
     cache: StateCache,
 ) -> GroupTemplates:
     name, snapshot = group.name, cluster.snapshot
-    learned = learn_from(group, samples, snapshot, cache) if samples else status.learned_template
+    learned = status.learned_template
+    if samples:
+        learned = learn_from(group, samples, nodes, learned, snapshot, cache)
     template = cache.get((name, "template"), (learned, reported), partial(build_template, group, learned, reported))
     running = [pod for pod in samples[0].pods if pod.belongs_to_node] if samples else []
     daemon_sets = [(key, each.spec) for key, each in snapshot.all(DaemonSet).items()]
     larger = status.daemon_requests
     if samples:
-        inputs = running, daemon_sets, larger
-        larger = cache.get((name, "daemons"), inputs, partial(larger_daemons, snapshot, running, larger))
+        larger = cache.get(
+            (name, "daemons"), (running, daemon_sets, larger), partial(larger_daemons, snapshot, running, larger)
+        )
         status = status if larger == status.daemon_requests else replace(status, daemon_requests=larger)
 
     def node_for(which: str, its: Template) -> TemplateNode:
@@ -68,4 +73,8 @@ def group_templates(
     lasting = {str(taint) for each in sure if each for taint in each.taints or ()}.union(status.boot_taints)
     best = cache.get((name, "at best"), (template, lasting), partial(at_best, template, lasting))
     hopeful = partial(node_for, "at best", best) if best else None
-    return GroupTemplates(status, learned, uncorrected, template_node, hopeful)
+    inputs = best or template, template_node.inventory.gpus
+    shared = cache.get((name, "with HAMi"), inputs, partial(with_hami, *inputs))
+    return GroupTemplates(
+        status, learned, uncorrected, template_node, hopeful, partial(node_for, "HAMi", shared) if shared else None
+    )

@@ -7,7 +7,7 @@ from functools import cached_property
 import msgspec
 from msgspec.structs import replace
 
-from gpuscale.hardware.accelerators import is_accelerator
+from gpuscale.hardware.accelerators import is_accelerator, is_unknown_device
 from gpuscale.hardware.inventory import ANY_GPU, Inventory
 from gpuscale.hardware.taints import is_startup_taint
 from gpuscale.hardware.templates import Template
@@ -89,7 +89,9 @@ def phase_of(node: NodeState, template: Template, startup_taints: Sequence[str],
     missing = template.required - node.inventory.offered
     if missing and booted:
         missing = frozenset(name for name in missing if not _declared_later(name, node, template))
-    if (missing or node.hides_gpus) and (
+    if not young and _may_offer_gpus_under_another_name(node, template):
+        missing -= {ANY_GPU}
+    elif (missing or node.hides_gpus) and (
         booted or _pods_hold_devices(node) or (not young and _shows_traces_of_devices(node_info))
     ):
         # A pool that is being republished has its own name.
@@ -104,6 +106,14 @@ def phase_of(node: NodeState, template: Template, startup_taints: Sequence[str],
     if tainted:
         return Phase.UNREADY if booted else Phase.FAILED_BOOT
     return Phase.STARTING if node.held else Phase.READY
+
+
+def _may_offer_gpus_under_another_name(node: NodeState, template: Template) -> bool:
+    offered = node.inventory.offered
+    if ANY_GPU in offered or not (ANY_GPU in template.required or node.hides_gpus):
+        return False
+    unforeseen = offered & (node.info.allocatable.keys() - template.allocatable.keys())
+    return any(map(is_unknown_device, unforeseen)) and not _shows_traces_of_devices(node.info)
 
 
 def _declared_later(name: str, node: NodeState, template: Template) -> bool:

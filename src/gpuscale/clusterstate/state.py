@@ -32,6 +32,8 @@ class GroupInfo:
     """Upcoming machines that have no node yet."""
     at_best: Callable[[], TemplateNode] | None = None
     """Builds the template node as it is if all that is in doubt turns out well."""
+    with_hami: Callable[[], TemplateNode] | None = None
+    """The same if HAMi turns out to run on it too."""
 
     @property
     def name(self) -> str:

@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -10,6 +11,7 @@ from gpuscale.clusterstate.nodes import NodeState
 from gpuscale.hardware.learning import learn
 from gpuscale.hardware.taints import is_out_of_service
 from gpuscale.hardware.templates import build_template
+from gpuscale.hardware.varying_labels import with_varying
 from gpuscale.model.config import NodeGroup, NodeTemplate
 from gpuscale.model.nodes import INSTANCE_TYPE
 from gpuscale.model.quantity import Quantity
@@ -48,7 +50,14 @@ def sample_nodes(
     return [node for node in best if node.inventory.offered == best[0].inventory.offered]
 
 
-def learn_from(group: NodeGroup, samples: Sequence[NodeState], snapshot: Snapshot, cache: StateCache) -> NodeTemplate:
+def learn_from(
+    group: NodeGroup,
+    samples: Sequence[NodeState],
+    nodes: Sequence[NodeState],
+    remembered: NodeTemplate | None,
+    snapshot: Snapshot,
+    cache: StateCache,
+) -> NodeTemplate:
     looks = [(node.object, [view.pool.layout for view in node.info.views]) for node in samples]
     limits = next(filter(None, (attach_limits(node.name, snapshot) for node in samples)), {})
     own = [group.spec.unit.label] if group.spec.unit else []
@@ -58,4 +67,6 @@ def learn_from(group: NodeGroup, samples: Sequence[NodeState], snapshot: Snapsho
         learned = replace(learned, allocatable=learned.allocatable | {k: Quantity(n) for k, n in limits.items()})
         return replace(learned, taints=None) if is_out_of_service(samples[0].object) else learned
 
-    return cache.get((group.name, "learned"), (looks, limits), learn_anew)
+    learned = cache.get((group.name, "learned"), (looks, limits), learn_anew)
+    inputs = learned, [node.info.labels for node in nodes], remembered.varying_labels if remembered else {}
+    return cache.get((group.name, "varying"), inputs, partial(with_varying, *inputs))

@@ -61,7 +61,7 @@ class TemplateNode:
             self.daemons = those_that_fit(wanted, node.allocatable)
             self.inventory = inventories.inventory(node)
             self.allocatable = node.allocatable
-            self._sample = NodeInfo(node.node, self.daemons, ())
+            self._sample = NodeInfo(node.node, self.daemons, (), is_template=True)
             spanning = [v.pool for v in node.views if v.pool.is_template and not v.own]
         layouts = (pool.layout for pool in spanning)
         self.unit_charges = charges_of(d for each in layouts for d in inventories.full_devices(each, each.everything))
@@ -108,7 +108,8 @@ class TemplateNode:
             return [self.add_node(name, labels)]
         unit_id = (labels or {}).get(unit.label, unused_name(name))
         pools = self.spanning_pools(unit_id)
-        return [self.add_node(f"{name}-{i}", {unit.label: unit_id, **(labels or {})}, pools) for i in range(unit.size)]
+        labels = {**self.template.own_labels(unit_id), unit.label: unit_id, **(labels or {})}
+        return [self.add_node(f"{name}-{i}", labels, pools) for i in range(unit.size)]
 
     def spanning_pools(self, unit_id: str, except_drivers: Iterable[str] = ()) -> list[Pool]:
         unit = self._group.spec.unit
@@ -151,9 +152,13 @@ class TemplateNode:
             taints = tuple(t for t in taints if any(t.key == known.key for known in self.template.taints))
         node = replace(
             node,
-            metadata=replace(node.metadata, labels={**self.template.labels, **labels, **node.metadata.labels}),
+            metadata=replace(
+                node.metadata,
+                labels={**self.template.labels, **self.template.own_labels(name), **labels, **node.metadata.labels},
+                annotations=self.template.annotations | node.metadata.annotations,
+            ),
             spec=replace(node.spec, taints=taints),
-            status=NodeStatus(allocatable, allocatable),
+            status=NodeStatus(allocatable, allocatable, declared_features=node.status.declared_features),
         )
         pools = [Pool((d, name), layout, node_name=name) for d, layout in self._layouts.items() if d not in offered]
         self._cluster.remove_node(node_state.info)

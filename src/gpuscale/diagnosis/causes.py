@@ -41,6 +41,9 @@ WHY = {
         "Add a node in the emptiest domain, or set `whenUnsatisfiable: ScheduleAnyway`.",
     ),
     "host-port": Cause("Its host port is taken on the closest node.", "Drop `hostPort`, or add a node."),
+    "node-features": Cause(
+        "It uses a field that the closest node's kubelet does not declare.", "Upgrade the node, or drop the field."
+    ),
     "cordoned": Cause("The closest node is cordoned.", "Uncordon the node."),
     "no-nodes": Cause("The cluster has no nodes, and no NodeGroup would run it.", "Add a node or a NodeGroup."),
     "gpus-exhausted": Cause("Too few of its devices are free.", "Wait for a holder to finish, or add a node."),
@@ -105,6 +108,10 @@ WHY = {
 WAITING = {
     "quota-exceeded": Cause("A pod from `-f` would be refused by a ResourceQuota.", WHY["quota-exceeded"].fix),
     "scheduling-gated": WHY["scheduling-gated"],
+    "placeholder": Cause(
+        "Its scheduler made it to stand for a pod that is counted, or another pod stands for it.",
+        "See what is said of that pod.",
+    ),
     "not-scheduled": Cause(
         "A node had room for it, and its scheduler did not bind it. No node is bought or kept for it for a while.",
         "Check that its scheduler runs, and what that scheduler's plugins and extenders say.",

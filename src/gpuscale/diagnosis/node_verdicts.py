@@ -9,6 +9,7 @@ from gpuscale.model.pods import Pod
 from gpuscale.model.quantity import is_extended
 from gpuscale.model.wording import counted
 from gpuscale.scheduling.dra.claims import ResolvedRequest
+from gpuscale.scheduling.gpu_shares import GPU
 from gpuscale.scheduling.node_info import NodeInfo
 from gpuscale.scheduling.pod_classes import PodClass
 from gpuscale.scheduling.refusal import INSUFFICIENT, Refusal
@@ -45,8 +46,11 @@ def node_verdicts(pod: Pod, pod_class: PodClass, context: Context) -> list[NodeV
         ]
 
 
-def device_resources(pod_class: PodClass) -> list[str]:
-    return [name for name in pod_class.requests if is_extended(name) or name in pod_class.through_dra]
+def device_resources(pod_class: PodClass) -> dict[str, int]:
+    """KAI's fractions are of a resource that the pod does not request."""
+    asked = {name: n for name, n in pod_class.requests.items() if is_extended(name) or name in pod_class.through_dra}
+    shares = pod_class.pod_requests.shares
+    return {GPU: shares[0].cards} | asked if shares else asked
 
 
 def requests_on(pod_class: PodClass, node: NodeInfo, context: Context) -> Iterator[tuple[ResolvedRequest, ...]]:

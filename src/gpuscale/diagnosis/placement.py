@@ -4,7 +4,7 @@ from gpuscale.diagnosis.answers import Finding
 from gpuscale.diagnosis.context import Context
 from gpuscale.diagnosis.devices import supply
 from gpuscale.diagnosis.devices.unusable import is_about_devices, removable_cause
-from gpuscale.diagnosis.node_verdicts import NodeVerdict, in_words, requests_on
+from gpuscale.diagnosis.node_verdicts import NodeVerdict, device_resources, in_words, requests_on
 from gpuscale.diagnosis.rollouts import rollout_deadlock
 from gpuscale.diagnosis.shortage import in_use
 from gpuscale.diagnosis.snippets import kubectl, tolerations_for, with_paste, yaml_text
@@ -28,7 +28,7 @@ def placement_finding(pod: Pod, pod_class: PodClass, found: list[NodeVerdict], c
         finding = finding or supply.other_name(pod_class, found, context)
         suited = [each for each in found if each.has_devices]
         if finding is None and not suited:
-            wants_devices = pod_class.claims or any("/" in name for name in pod_class.requests)
+            wants_devices = pod_class.claims or device_resources(pod_class)
             finding = (
                 supply.nothing_offers(pod_class, found, context)
                 if wants_devices
@@ -75,6 +75,8 @@ def _distance(verdict: NodeVerdict, too_small: bool) -> tuple[object, ...]:
 
 def _too_small(pod_class: PodClass, node: NodeInfo, context: Context, known: dict[object, str]) -> str:
     """Why the node could not hold the pod even if it were empty and healthy."""
+    if refusal := node.shared_gpus.idle().refusal(pod_class.pod_requests):
+        return f"even on an idle {node.name}, {refusal}"
     capacity = node.node.status.capacity
     for name, wanted in reversed(pod_class.requests.items()):
         whole = node.allocatable.get(name, 0)

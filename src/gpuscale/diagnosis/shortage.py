@@ -12,6 +12,7 @@ from gpuscale.model.wording import counted, listed
 from gpuscale.scheduling.dra.claims import ResolvedClaim, ResolvedRequest
 from gpuscale.scheduling.dra.layout import consumption, indexes
 from gpuscale.scheduling.dra.pools import View
+from gpuscale.scheduling.gpu_shares import GPU
 from gpuscale.scheduling.node_info import NodeInfo
 from gpuscale.scheduling.pod_classes import PodClass
 from gpuscale.scheduling.refusal import INSUFFICIENT, Refusal
@@ -20,6 +21,8 @@ from gpuscale.scheduling.requests import pod_requests_of
 
 def in_use(pod_class: PodClass, refusal: Refusal, nearby: list[NodeVerdict], context: Context) -> Finding:
     nodes = [each.info for each in nearby]
+    if refusal.detail:
+        return _shares_in_use(pod_class, refusal, nodes)
     if refusal.cause == INSUFFICIENT:
         name, wanted = refusal.subject, refusal.wanted
         frees = [max(node.free.get(name, 0), 0) for node in nodes]
@@ -37,6 +40,19 @@ def in_use(pod_class: PodClass, refusal: Refusal, nearby: list[NodeVerdict], con
             evidence,
         )
     return _claims_in_use(pod_class, nodes, context)
+
+
+def _shares_in_use(pod_class: PodClass, refusal: Refusal, nodes: list[NodeInfo]) -> Finding:
+    holders = sorted({use.pod for node in nodes for card in node.cards for use in card.uses})
+    holders += (p.key for n in nodes for p in n.pods if GPU in pod_requests_of(p).requests and p.key not in holders)
+    evidence = [f"The GPUs are used by {listed(holders)}."] * bool(holders)
+    cards = [card for node in nodes for card in node.cards]
+    shares = next((its for node in nodes if (its := node.shared_gpus.shares(pod_class.pod_requests))), ())
+    wanted = sum(share.cards * share.memory_on(cards[0].memory) for share in shares) if cards else 0
+    free = [max(card.free_memory, 0) for card in cards if card.healthy and card.free_cores > 0]
+    if sum(free) >= wanted > max(free, default=0):
+        return Finding("gpus-fragmented", f"on the closest node, {refusal}; enough is free in total", evidence)
+    return Finding("gpus-exhausted", f"on the closest node, {refusal}", evidence)
 
 
 def _claims_in_use(pod_class: PodClass, nodes: list[NodeInfo], context: Context) -> Finding:

@@ -136,6 +136,7 @@ def _pool(use: PoolUse, node: NodeState, cluster: Cluster) -> PoolStatus:
             for p in node.pods
             if any(is_accelerator(n) and n in node.inventory.offered for n in pod_requests_of(p).requests)
         ]
+        pods += (each.pod for card in node.info.cards for each in card.uses)
     return PoolStatus(use.name, _tidy(use.used), _tidy(use.total), use.counts, keys, sorted(set(pods)))
 
 

@@ -21,6 +21,7 @@ _OTHER_ACCELERATOR = re.compile(
 )
 _GPU_WORD = re.compile(r"[vq]?(gpu|cuda)(s|mem|memory|cores?)?")
 _NETWORK = re.compile(r"(?i)^vpc\.amazonaws\.com/|rdma|sriov|roce|mlnx|networking\.|/hostdev")
+_HOST_DEVICE = re.compile(r"(?i)^(smarter-devices|squat\.ai|devices\.kubevirt\.io|sgx\.intel\.com)/|/(fuse|kvm|tun)$")
 
 
 def _vendor(domain: str) -> str:
@@ -59,4 +60,8 @@ def is_gpu_share(resource: str) -> bool:
 @lru_cache(maxsize=4096)
 def is_unknown_device(resource: str) -> bool:
     """Whether it may be what the node is there for."""
-    return is_extended(resource) and not is_accelerator(resource) and not _NETWORK.search(resource)
+    return (
+        is_extended(resource)
+        and not is_accelerator(resource)
+        and not (_NETWORK.search(resource) or _HOST_DEVICE.search(resource))
+    )

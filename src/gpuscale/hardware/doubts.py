@@ -1,12 +1,16 @@
 """What a template may have wrong, to a pod's disadvantage. One new node will show."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from gpuscale.hardware.accelerators import is_accelerator
+from gpuscale.hardware.gpu_sets import GpuSet
+from gpuscale.hardware.prediction import predict
 from gpuscale.hardware.templates import Template
+from gpuscale.model.config import Gpus
 from gpuscale.model.meta import Taint
 from gpuscale.model.quantity import Quantity
+from gpuscale.scheduling.gpu_shares import GPU
 
 _DISK = "ephemeral-storage"
 _SET_BY_CLOUDS = ("kubernetes.azure.com/scalesetpriority", "cloud.google.com/gke-", "kubernetes.io/arch", "sku")
@@ -22,6 +26,15 @@ def at_best(template: Template, lasting: Collection[str]) -> Template | None:
     if taints == template.taints and not disk:
         return None
     return replace(template, taints=taints, allocatable=template.allocatable | disk)
+
+
+def with_hami(template: Template, gpus: Sequence[GpuSet]) -> Template | None:
+    """The template as it is if HAMi turns out to run on it; None if that is known either way."""
+    whole = [each for each in gpus if each.names == (GPU,) and each.memory and not each.sharing.partitions]
+    if template.learned or template.annotations or not whole:
+        return None
+    cards = predict(Gpus(whole[0].model, whole[0].physical, shared_by="hami", memory=Quantity(whole[0].memory or 0)))
+    return replace(template, allocatable=template.allocatable | cards.resources, annotations=cards.annotations)
 
 
 def _is_usual(taint: Taint) -> bool:

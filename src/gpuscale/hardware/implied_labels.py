@@ -1,7 +1,11 @@
 """Labels that repeat another one's value. Old charts select on some, and volumes on the others."""
 
-from gpuscale.model.meta import Labels
+from collections.abc import Mapping
+from typing import TypeVar
+
 from gpuscale.model.nodes import INSTANCE_TYPE, ZONE
+
+T = TypeVar("T")
 
 _BETA = {
     "beta.kubernetes.io/os": "kubernetes.io/os",
@@ -16,6 +20,6 @@ _CSI = dict.fromkeys(
 """A volume names one only where that driver runs, so the other clouds' do no harm."""
 
 
-def implied_labels(labels: Labels, *, with_csi: bool) -> dict[str, str]:
+def implied_labels(labels: Mapping[str, T], *, with_csi: bool) -> dict[str, T]:
     sources = _BETA | _CSI if with_csi else _BETA
     return {key: labels[source] for key, source in sources.items() if source in labels}

@@ -16,6 +16,7 @@ from gpuscale.model.config import PolicySpec
 from gpuscale.model.quantity import is_extended
 from gpuscale.scheduling.dra.layout import Layout
 from gpuscale.scheduling.dra.pools import Pool
+from gpuscale.scheduling.gpu_shares import HAMI
 from gpuscale.scheduling.node_info import NodeInfo
 
 PLUGIN_POOL = "device-plugin"
@@ -46,7 +47,7 @@ class Inventory:
     charges: dict[str, int]
     """Against the named device limits, in billionths."""
     offered: frozenset[str]
-    """The drivers and extended resources that are up, and ANY_GPU if one of them offers GPUs."""
+    """The drivers and extended resources that are up; ANY_GPU if one of them offers GPUs; HAMI if it has them."""
     broken_pool: Pool | None
 
     @property
@@ -96,8 +97,9 @@ class InventoryCache:
                 _add(charges, {name: q.nano * each.physical for name, q in (rule_result.consumes or {}).items()})
                 plugin_weight = rule_result.weight if plugin_weight is None else plugin_weight
         if names := [name for name in offered if is_accelerator(name)]:
-            used, total = sum(map(node.requested, names)), sum(node.allocatable[name] for name in names)
-            pools.append(PoolUse(PLUGIN_POOL, used, total, True, plugin_weight))
+            pools.append(PoolUse(PLUGIN_POOL, *_plugin_use(node, names), True, plugin_weight))
+        if node.cards and node.shared_gpus.by_hami:
+            offered.add(HAMI)
         if any(each.allocatable or (each.via == "dra" and each.names[0] in offered) for each in gpus):
             offered.add(ANY_GPU)
         utilization, basis = _utilization(node, pools, self.policy.cpu_memory_weight)
@@ -127,6 +129,15 @@ class InventoryCache:
                 ),
             )
         return self._pools[key]
+
+
+def _plugin_use(node: NodeInfo, names: Sequence[str]) -> tuple[float, float]:
+    """Used, and in all. A shared card is in use by the highest among its memory, cores and slots."""
+    used, total = sum(map(node.requested, names)), sum(node.allocatable[name] for name in names)
+    if not node.cards:
+        return used, total
+    on_cards = sum(card.utilization for card in node.cards)
+    return (on_cards, len(node.cards)) if node.shared_gpus.by_hami else (used - len(node.cards) + on_cards, total)
 
 
 def _add(total: dict[str, int], more: dict[str, int]) -> None:

@@ -6,13 +6,14 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from gpuscale.hardware.taints import is_transient_taint
-from gpuscale.model.config import NodeTemplate
+from gpuscale.model.config import Gpus, NodeTemplate
 from gpuscale.model.dra import Attribute, Device, SliceContents
 from gpuscale.model.nodes import INSTANCE_TYPE
+from gpuscale.model.quantity import Quantity
 from gpuscale.scheduling.node_info import NodeInfo
 
 _OWN_LABELS = re.compile(
-    r"kubernetes\.io/hostname|nvidia\.com/(gpu\.clique|gfd\.timestamp|gpu-driver-upgrade-state)"
+    r"kubernetes\.io/hostname|nvidia\.com/(gfd\.timestamp|gpu-driver-upgrade-state)"
     r"|resource\.nvidia\.com/computeDomain|.*/(instance-id|physical-host)"
 )
 _OWN_ATTRIBUTES = re.compile(r"(?i)(.*/)?(.*uuid|serial.*|mac|ipv[46])")
@@ -21,6 +22,10 @@ _OWN_ATTRIBUTES = re.compile(r"(?i)(.*/)?(.*uuid|serial.*|mac|ipv[46])")
 def is_identifier(attribute: str) -> bool:
     """Whether each device has a value of its own for it."""
     return bool(_OWN_ATTRIBUTES.fullmatch(attribute))
+
+
+def is_own_label(key: str, value: str, node: str) -> bool:
+    return value == node or bool(_OWN_LABELS.fullmatch(key))
 
 
 def learn(
@@ -44,10 +49,10 @@ def learn(
             for name, amount in first.node.allocatable.items()
             if amount.nano > 0
         },
-        labels={
-            k: v for k, v in first.labels.items() if k in keys and v != first.name and not _OWN_LABELS.fullmatch(k)
-        },
+        labels={k: v for k, v in first.labels.items() if k in keys and not is_own_label(k, v, first.name)},
         taints=tuple(taints),
+        gpus=_hami_gpus(first),
+        declared_features=first.node.status.declared_features,
         resource_slices=tuple(
             SliceContents(
                 spec.driver, tuple(_as_new(device, stand_ins) for device in spec.devices), spec.shared_counters
@@ -57,6 +62,14 @@ def learn(
             for spec in view.pool.slices
         ),
     )
+
+
+def _hami_gpus(node: NodeInfo) -> Gpus | None:
+    if not node.shared_gpus.by_hami:
+        return None
+    card = min(node.cards, key=lambda card: card.memory)
+    count, slots = min(len(node.cards), 128), min(max(card.slots, 1), 1024)
+    return Gpus(card.model, count, replicas=slots, shared_by="hami", memory=Quantity(f"{max(card.memory, 1)}Mi"))
 
 
 def _as_new(device: Device, stand_ins: dict[str, str]) -> Device:

@@ -67,32 +67,36 @@ def plugin_sets(node: NodeInfo) -> list[GpuSet]:
     sets = []
     for vendor, amounts in advertised.items():
         physical, sharing = (_nvidia if vendor == "nvidia" else _other)(amounts, node.labels)
-        if cards := vendor == "nvidia" and _hami_cards(node.node.metadata.annotations):
-            physical, sharing = cards, Sharing(strategy="shared") if cards < sum(amounts.values()) else UNSHARED
         allocatable = sum(node.allocatable[name] for name in amounts)
         used = sum(node.requested(name) for name in amounts if node.allocatable[name])
         whole = sum(amounts.values())
         on_show = min(physical, whole)
-        sets.append(
-            replace(
-                _described(node.labels, vendor, "device-plugin", physical),
-                healthy=on_show * allocatable // whole,
-                free=on_show * max(allocatable - used, 0) // whole,
-                allocatable=allocatable,
-                used=used,
-                sharing=sharing,
-                names=tuple(amounts),
-            )
+        gpus = replace(
+            _described(node.labels, vendor, "device-plugin", physical),
+            healthy=on_show * allocatable // whole,
+            free=on_show * max(allocatable - used, 0) // whole,
+            allocatable=allocatable,
+            used=used,
+            sharing=sharing,
+            names=tuple(amounts),
         )
+        sets.append(_by_cards(gpus, node) if node.cards and vendor == "nvidia" else gpus)
     return sets
 
 
-def _hami_cards(annotations: Labels) -> int:
-    """HAMi advertises each card many times. Its register is a JSON list or, in older releases, parted by colons."""
-    register = annotations.get("hami.io/node-nvidia-register", "").strip()
-    if register.startswith("["):
-        return len(re.findall(r'"id"\s*:', register))
-    return sum("," in card for card in register.split(":"))
+def _by_cards(gpus: GpuSet, node: NodeInfo) -> GpuSet:
+    cards, shared = node.cards, Sharing(strategy="shared")
+    if not node.shared_gpus.by_hami:
+        return replace(gpus, used=gpus.used - sum(1 - card.utilization for card in cards), sharing=shared)
+    return replace(
+        gpus,
+        model=gpus.model or cards[0].model.removeprefix("NVIDIA-"),
+        memory=gpus.memory or cards[0].memory << 20,
+        physical=len(cards),
+        healthy=sum(card.healthy for card in cards),
+        free=sum(card.healthy and not card.uses for card in cards),
+        sharing=shared,
+    )
 
 
 def _nvidia(amounts: dict[str, int], labels: Labels) -> tuple[int, Sharing]:

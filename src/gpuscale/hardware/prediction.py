@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from gpuscale.hardware.accelerators import NVIDIA_DRIVER
 from gpuscale.hardware.catalog import GpuModel, MigProfile, find_model, model_names
 from gpuscale.model.config import Gpus
@@ -18,6 +20,7 @@ from gpuscale.model.dra import (
 )
 from gpuscale.model.quantity import Quantity
 from gpuscale.model.wording import nearest
+from gpuscale.scheduling.gpu_sharing.hami import DEFAULT_SLOTS, REGISTER, register_of
 
 _VERSION, _TEXT, _NUMBER = Attribute(version="1.0.0"), Attribute(string="?"), Attribute(integer=0)
 UNKNOWABLE_ATTRIBUTES = {
@@ -44,6 +47,7 @@ class Prediction:
     resources: dict[str, Quantity] = field(default_factory=dict)
     slices: list[SliceContents] = field(default_factory=list)
     labels: dict[str, str] = field(default_factory=dict)
+    annotations: dict[str, str] = field(default_factory=dict)
     problem: str = ""
     """Why the devices cannot be predicted, naming the field."""
 
@@ -65,6 +69,8 @@ def predict(gpus: Gpus) -> Prediction:
     count, replicas = gpus.count or 1, gpus.replicas or 1
     if model and model.vendor == "amd":
         return _amd(model, count, dra=gpus.via == "dra")
+    if gpus.shared_by:
+        return _hami(gpus, model)
     prediction = Prediction(labels=_labels(gpus, model, profile))
     if model and gpus.via == "dra":
         prediction.slices = _dynamic(model, count) if mig == "dynamic" else _static(model, count, profile, replicas)
@@ -72,6 +78,20 @@ def predict(gpus: Gpus) -> Prediction:
         name = f"mig-{profile.name.replace('+', '.')}" if profile and gpus.mig_strategy == "mixed" else "gpu"
         prediction.resources[f"nvidia.com/{name}"] = Quantity(count * replicas * (profile.most if profile else 1))
     return prediction
+
+
+def _hami(gpus: Gpus, model: GpuModel | None) -> Prediction:
+    memory = gpus.memory or (model and model.memory)
+    if not memory:
+        return Prediction(problem="gpus.memory: it, or a model from the catalog, is needed to predict HAMi's cards")
+    if gpus.via == "dra" or gpus.mig not in ("", "none"):
+        return Prediction(problem="gpus.sharedBy: HAMi is modelled only with its device plugin, and without MIG")
+    count, slots = gpus.count or 1, gpus.replicas or DEFAULT_SLOTS
+    return Prediction(
+        {"nvidia.com/gpu": Quantity(count * slots)},
+        labels=_labels(replace(gpus, replicas=1), model, None),
+        annotations={REGISTER: register_of(count, slots, memory.units >> 20, model.product if model else gpus.model)},
+    )
 
 
 def compute_domain(gpus: Gpus) -> tuple[SliceContents, ...]:
@@ -90,10 +110,12 @@ def _labels(gpus: Gpus, model: GpuModel | None, profile: MigProfile | None) -> d
     labels = {f"gpu.deploy.{operand}": "true" for operand in (*_OPERANDS, offering)}
     labels |= {"gpu.present": "true", "gpu.count": str(count), "gpu.replicas": str(replicas)}
     labels["gpu.sharing-strategy"] = "time-slicing" if replicas > 1 else "none"
+    if memory := gpus.memory or (model and model.memory):
+        labels["gpu.memory"] = str(memory.units >> 20)
     if model:
         major, minor, _ = model.compute.split(".")
         product = model.product.replace(" ", "-")
-        labels |= {"gpu.compute.major": major, "gpu.compute.minor": minor, "gpu.memory": str(model.memory.units >> 20)}
+        labels |= {"gpu.compute.major": major, "gpu.compute.minor": minor}
         labels |= {"gpu.family": model.architecture.lower().replace(" ", "-")}
         labels["mig.capable"] = "true" if model.profiles else "false"
         if profile:

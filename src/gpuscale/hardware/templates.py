@@ -12,6 +12,7 @@ from gpuscale.hardware.implied_labels import implied_labels
 from gpuscale.hardware.inventory import ANY_GPU, InventoryCache
 from gpuscale.hardware.prediction import UNKNOWABLE_ATTRIBUTES, Prediction, compute_domain, predict
 from gpuscale.hardware.taints import is_transient_taint
+from gpuscale.hardware.varying_labels import Varying, following_the_zone, set_apart
 from gpuscale.model.config import Gpus, NodeGroup, NodeTemplate, PolicySpec
 from gpuscale.model.dra import Attribute, PoolReference, SliceContents, SliceSpec
 from gpuscale.model.meta import Condition, ObjectMeta, Taint
@@ -19,6 +20,7 @@ from gpuscale.model.nodes import HOSTNAME, INSTANCE_TYPE, Node, NodeSpec, NodeSt
 from gpuscale.model.quantity import Quantity, is_extended
 from gpuscale.scheduling.dra.layout import Layout
 from gpuscale.scheduling.dra.pools import Pool
+from gpuscale.scheduling.gpu_shares import HAMI
 from gpuscale.scheduling.node_info import NodeInfo
 
 DECLARED, LEARNED, PROVIDER, CATALOG = "declared", "learned", "provider", "catalog"
@@ -31,6 +33,9 @@ _READY = (Condition("Ready", "True"),)
 class Template:
     allocatable: dict[str, Quantity] = field(default_factory=dict)
     labels: dict[str, str] = field(default_factory=dict)
+    varying: Varying = field(default_factory=dict)
+    annotations: dict[str, str] = field(default_factory=dict)
+    features: tuple[str, ...] | None = None
     taints: tuple[Taint, ...] = ()
     slices: dict[str, list[SliceContents]] = field(default_factory=dict)
     """By driver."""
@@ -45,8 +50,13 @@ class Template:
     learned: bool = False
 
     def node(self, name: str, labels: Mapping[str, str] | None = None) -> Node:
-        meta = ObjectMeta(name, labels={**self.labels, HOSTNAME: name, **(labels or {})})
-        return Node(meta, NodeSpec(self.taints), NodeStatus(self.allocatable, self.allocatable, _READY))
+        labels = {**self.labels, **self.own_labels(name), HOSTNAME: name, **(labels or {})}
+        status = NodeStatus(self.allocatable, self.allocatable, _READY, declared_features=self.features)
+        return Node(ObjectMeta(name, labels=labels, annotations=self.annotations), NodeSpec(self.taints), status)
+
+    def own_labels(self, name: str, variant: int = 0) -> dict[str, str]:
+        """The varying labels of one node or unit. Where no value is known, it gets one that no other has."""
+        return {key: values[variant % len(values)] if values else name for key, values in self.varying.items()}
 
     def unknown_attributes(self, driver: str) -> Mapping[str, Attribute]:
         return UNKNOWABLE_ATTRIBUTES if self.origins.get(driver) == CATALOG else {}
@@ -56,6 +66,8 @@ class Template:
         slices = by_driver(source.resource_slices)
         self.allocatable |= source.allocatable
         self.labels |= source.labels
+        self.varying |= source.varying_labels
+        self.features = self.features if source.declared_features is None else source.declared_features
         self.slices |= slices
         self.taints = self.taints if source.taints is None else source.taints
         self.origins |= dict.fromkeys((*source.allocatable, *source.labels, *slices), origin)
@@ -106,18 +118,34 @@ def build_template(
             template.take(
                 CATALOG, NodeTemplate(allocatable=prediction.resources, resource_slices=tuple(prediction.slices))
             )
+            template.annotations = prediction.annotations
             template.problem = prediction.problem and f"spec.template.{prediction.problem}"
-    reported, learned = _lasting(reported, group), learned and _lasting(learned, group)
+    if trusted and learned and learned.gpus:
+        template.annotations = predict(learned.gpus).annotations
+    elif spelt_out and gpus and gpus.shared_by:
+        template.annotations = prediction.annotations
+    reported, learned = _lasting(reported, group), learned and set_apart(_lasting(learned, group))
     template.take(PROVIDER, _without_gpus(reported) if trusted or declared.gpus else reported)
     if learned:
         template.take(LEARNED, learned if trusted else _without_gpus(learned))
     template.take(DECLARED, replace(declared, labels={**declared.labels, **group.selector}))
     if declared.instance_type and INSTANCE_TYPE not in declared.labels:
         template.labels[INSTANCE_TYPE] = declared.instance_type
+    _settle_varying(template)
     implied = implied_labels(template.labels, with_csi=learned is None)
     template.take(IMPLIED, NodeTemplate(labels={k: v for k, v in implied.items() if k not in template.labels}))
+    template.varying = implied_labels(template.varying, with_csi=learned is None) | template.varying
     _finish(template, group, expects_gpus=gpus is not None)
     return template
+
+
+def _settle_varying(template: Template) -> None:
+    """A label that is declared is constant. Any other varies if one source says so."""
+    declared = {key for key in template.labels if template.origins.get(key) == DECLARED}
+    varying = {key: values for key, values in template.varying.items() if key not in declared}
+    varying |= following_the_zone(varying, {k: v for k, v in template.labels.items() if k not in declared})
+    template.labels = {key: value for key, value in template.labels.items() if key not in varying}
+    template.varying = varying
 
 
 def _lasting(source: NodeTemplate, group: NodeGroup) -> NodeTemplate:
@@ -134,7 +162,7 @@ def _finish(template: Template, group: NodeGroup, *, expects_gpus: bool) -> None
     spanning = {each.driver for each in group.spec.unit.resource_slices} if group.spec.unit else set()
     # GPUs count as up under any name: a plugin may rename or partition them, and a node may use DRA unless told.
     named = {name for name in (resources - gpu_names) | drivers if template.origins.get(name) != IMPLIED} | spanning
-    template.awaited = frozenset(named | any_gpu)
+    template.awaited = frozenset(named | any_gpu | ({HAMI} if template.annotations else set()))
     required = {name for name in named if template.origins.get(name) != LEARNED or is_accelerator(name)}
     template.required = frozenset(required | any_gpu)
     for resource in ("cpu", "memory"):
@@ -173,7 +201,8 @@ def _without_gpus(template: NodeTemplate) -> NodeTemplate:
 
 def _gpus_of(learned: NodeTemplate) -> GpuSet | None:
     pools = [Pool((d, ""), Layout(slices), node_name="new") for d, slices in by_driver(learned.resource_slices).items()]
-    node = Node(ObjectMeta("new", labels=learned.labels), status=NodeStatus(learned.allocatable))
+    notes = predict(learned.gpus).annotations if learned.gpus else {}
+    node = Node(ObjectMeta("new", labels=learned.labels, annotations=notes), status=NodeStatus(learned.allocatable))
     node_info = NodeInfo(node, (), tuple(filter(None, (pool.view_from("new", {}) for pool in pools))))
     return next((gpus for gpus in InventoryCache(PolicySpec()).inventory(node_info).gpus if gpus.via != "none"), None)
 
@@ -184,6 +213,8 @@ def _agrees(declared: Gpus | None, shown: GpuSet) -> bool:
         return True
     wanted, seen = find_model(declared.model), find_model(shown.model)
     if (wanted and seen and wanted != seen) or declared.via not in (None, shown.via):
+        return False
+    if declared.shared_by and not shown.sharing:
         return False
     if shown.via == "device-plugin" and not shown.sharing and declared.count:
         # With no labels to explain it, the advertised number is all that a node shows of replicas or instances.

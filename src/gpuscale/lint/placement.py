@@ -60,7 +60,8 @@ class Placement:
             admit(Pod(ObjectMeta("linted", namespace), spec), snapshot), as_replacement=True
         )
         if not self._real and not (
-            self.state.groups and (pod_class.claims or any(map(is_accelerator, pod_class.requests)))
+            self.state.groups
+            and (pod_class.claims or pod_class.pod_requests.shares or any(map(is_accelerator, pod_class.requests)))
         ):
             return
         if Node in snapshot.unknown or (ResourceSlice in snapshot.unknown and pod_class.claims):
@@ -94,18 +95,25 @@ class Placement:
 
 def _may_yet_fit(group: GroupInfo, refusal: Refusal) -> bool:
     """Whether the refusal rests on something that the first node, or the provider, has yet to show."""
+    if (
+        refusal.cause == "node-selector"
+        and refusal.subject.replace("=", " ").partition(" ")[0] in group.template.varying
+    ):
+        return True
     if refusal.cause == "untolerated-taint" or group.template.learned:
         return False
     if refusal.cause == "node-selector":
         key = refusal.subject.replace("=", " ").partition(" ")[0]
         unknowable = key.startswith(UNKNOWABLE_LABELS) or asks_provider(group.group) or bool(group.template.problem)
         return unknowable and key not in group.template.labels
+    if refusal.detail and not group.template.annotations:  # HAMi may be installed on it
+        return bool(group.template_node.inventory.gpus) and "HAMi" in refusal.detail
     described = bool(group.template_node.inventory.gpus) or refusal.subject in group.template.allocatable
     return bool(group.template.problem) or (asks_provider(group.group) and not described)
 
 
 def _reason(refusal: Refusal) -> str:
-    if refusal.cause != INSUFFICIENT:
+    if refusal.cause != INSUFFICIENT or refusal.detail:
         return str(refusal)
     wanted, have = (show_amount(refusal.subject, max(amount, 0)) for amount in (refusal.wanted, refusal.have))
     return f"it needs {wanted} {refusal.subject} and a node has {have}"

@@ -1,4 +1,4 @@
-"""DRA objects from before resource.k8s.io/v1beta2, reshaped as v1."""
+"""DRA objects from before resource.k8s.io/v1beta2, reshaped as v1 and back."""
 
 from typing import Any
 
@@ -12,6 +12,17 @@ def to_v1(kind: str, data: dict[str, Any]) -> dict[str, Any]:
     elif kind == "ResourceClaimTemplate" and isinstance(spec, dict):
         spec = {**spec, "spec": _claim(spec.get("spec"))}
     return {**data, "spec": spec}
+
+
+def slice_spec_in(api_version: str, spec: dict[str, Any]) -> dict[str, Any]:
+    if not api_version.endswith("v1beta1"):
+        return spec
+    reshaped: dict[str, Any] = _each(
+        spec,
+        "devices",
+        lambda device: {"name": device["name"], "basic": {k: v for k, v in device.items() if k != "name"}},
+    )
+    return reshaped
 
 
 def _each(holder: Any, field: str, reshape: Any) -> Any:

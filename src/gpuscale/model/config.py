@@ -30,6 +30,8 @@ class Gpus(Struct, frozen=True):
     replicas: Annotated[int, Meta(ge=1, le=1024)] | None = None
     mig: str = ""
     mig_strategy: Literal["mixed", "single"] = "mixed"
+    shared_by: Literal["hami"] | None = None
+    memory: Quantity | None = None
 
 
 class NodeTemplate(Struct, frozen=True):
@@ -39,6 +41,8 @@ class NodeTemplate(Struct, frozen=True):
     taints: tuple[Taint, ...] | None = None
     gpus: Gpus | None = None
     resource_slices: tuple[SliceContents, ...] = ()
+    varying_labels: dict[str, tuple[str, ...]] = {}
+    declared_features: tuple[str, ...] | None = None
 
 
 class Unit(Struct, frozen=True):

@@ -66,6 +66,8 @@ DESCRIPTIONS: dict[type, dict[str, str]] = {
         "instanceType": "The catalog fills in CPU, memory and GPUs for the types that it knows.",
         "allocatable": "As in a node's status.",
         "labels": "The node's labels, beside those of the nodeSelector.",
+        "varyingLabels": "Labels that differ between nodes, each with its values; none means any.",
+        "declaredFeatures": "As in a node's status. Default: all that pods may need.",
         "taints": "The taints that stay on the node.",
         "gpus": "The catalog turns this into resources, slices and labels.",
         "resourceSlices": "Any DRA driver's slice specs, less nodeName and pool.",
@@ -77,6 +79,8 @@ DESCRIPTIONS: dict[type, dict[str, str]] = {
         "replicas": "The time-slicing or MPS factor.",
         "mig": "none, a profile such as 1g.10gb, or dynamic.",
         "migStrategy": "How the device plugin names MIG instances.",
+        "sharedBy": "hami, if HAMi shares them out. replicas is then its split count, by default 10.",
+        "memory": "Of each GPU, where that is not the catalog's figure.",
     },
     config.Unit: {
         "size": "Nodes in one unit.",

@@ -40,6 +40,7 @@ class NodeStatus(Struct, frozen=True):
     allocatable: dict[str, Quantity] = {}
     conditions: tuple[Condition, ...] = ()
     node_info: NodeSystemInfo = NodeSystemInfo()
+    declared_features: tuple[str, ...] | None = None
 
 
 class Node(Object, frozen=True):

@@ -29,12 +29,17 @@ class Port(Struct, frozen=True):
     protocol: str = "TCP"
 
 
+class RestartRule(Struct, frozen=True):
+    action: str = ""
+
+
 class Container(Struct, frozen=True):
     name: str = ""
     image: str = ""
     resources: Resources | None = None
     ports: tuple[Port, ...] = ()
     restart_policy: str = ""
+    restart_policy_rules: tuple[RestartRule, ...] = ()
 
 
 class NodeAffinity(Struct, frozen=True):
@@ -141,6 +146,7 @@ class PodSpec(Struct, frozen=True):
     volumes: tuple[Volume, ...] = ()
     resource_claims: tuple[PodClaim, ...] = ()
     host_network: bool = False
+    host_users: bool = True
     priority: int | None = None
     priority_class_name: str = ""
     preemption_policy: str = ""

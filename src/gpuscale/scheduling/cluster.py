@@ -126,7 +126,7 @@ class Cluster:
     def place(self, pod_class: PodClass, pods: Sequence[Pod], node: NodeInfo, start: int, stop: int) -> int:
         """Put as many of `pods[start:stop]` on the node as fit. Returns how many."""
         stop = min(stop, len(pods))
-        if self.filters.only_counts(pod_class):
+        if self.filters.only_counts(pod_class) and not node.cards:
             count = min(self.filters.room(pod_class, node), stop - start)
             if count:
                 self.occupy(pod_class, pods[start : start + count], node)
@@ -151,6 +151,8 @@ class Cluster:
         if pod_class.attachments and node.attachments_left:
             asked = dict(pod_class.attachments)
             node.attachments_left = {d: n - asked.get(d, 0) * len(pods) for d, n in node.attachments_left.items()}
+        for pod in pods if node.cards or pod_class.pod_requests.shares else ():
+            node.set_cards(node.shared_gpus.with_pod(pod_class.pod_requests, pod.key))
         self.topology.note_pods(pods, node, 1)
         self._undo.append(partial(self.topology.note_pods, pods, node, -1))
         if allocation and allocation.picks:
@@ -175,6 +177,8 @@ class Cluster:
             for name, amount in pod_requests_of(pod).requests.items():
                 free[name] += amount
         node.ports = tuple(port for pod in node.pods for port in pod_requests_of(pod).ports) if node.ports else ()
+        if node.cards:
+            node.set_cards(node.shared_gpus.without({pod.key for pod in pods}))
         self.topology.note_pods(pods, node, -1)
         self._undo.append(partial(self.topology.note_pods, pods, node, 1))
         self.release_claims(pods)
@@ -201,10 +205,10 @@ class Cluster:
         reaches[key] = reach
 
     def _remember(self, node: NodeInfo) -> None:
-        state = node.free, node.pods, node.ports, node.attachments_left
+        state = node.free, node.pods, node.ports, node.attachments_left, node.cards
 
         def restore() -> None:
-            node.free, node.pods, node.ports, node.attachments_left = state
+            node.free, node.pods, node.ports, node.attachments_left, node.cards = state
             self.regained.append(node)
 
         self._undo.append(restore)

@@ -8,6 +8,8 @@ from gpuscale.model.meta import NodeSelector
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.scheduling.dra.allocator import DeviceAllocation, allocate
 from gpuscale.scheduling.dra.claims import ResolvedClaim
+from gpuscale.scheduling.gpu_shares import GPU
+from gpuscale.scheduling.node_features import missing_features
 from gpuscale.scheduling.node_info import NodeInfo
 from gpuscale.scheduling.pod_classes import ClaimUse, PodClass
 from gpuscale.scheduling.refusal import CLAIMS, INSUFFICIENT, Refusal
@@ -63,6 +65,8 @@ class Filters:
             pod_class.claims
             or pod_class.through_dra
             or pod_class.pod_requests.ports
+            or pod_class.pod_requests.shares
+            or pod_class.features
             or pod_class.attachments
             or self.topology_rules(pod_class).keys
         )
@@ -84,10 +88,20 @@ class Filters:
             if any(map(port.clashes, node.ports)):
                 yield Refusal("host-port", f"{port.port}/{port.protocol}")
                 break
+        if pod_class.features and (missing := missing_features(pod_class.features, node)):
+            yield Refusal("node-features", f"it needs the kubelet feature {missing}, which the node does not declare")
         free = node.free
+        sharing = node.cards or pod_class.pod_requests.shares
+        no_share = node.shared_gpus.refusal(pod_class.pod_requests) if sharing else None
         for name, amount in pod_class.requests.items():
-            if amount > free.get(name, 0) and (name not in pod_class.through_dra or node.allocatable.get(name)):
+            if (
+                amount > free.get(name, 0)
+                and (name not in pod_class.through_dra or node.allocatable.get(name))
+                and not (no_share and name == GPU)
+            ):
                 yield Refusal(INSUFFICIENT, name, amount, free.get(name, 0))
+        if no_share:
+            yield no_share
         for driver, count in pod_class.attachments:
             left = attachments_left(node, self._snapshot).get(driver, count)
             if count > left:

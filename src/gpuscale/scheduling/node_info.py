@@ -9,6 +9,10 @@ from gpuscale.model.nodes import Node
 from gpuscale.model.pods import Pod
 from gpuscale.model.quantity import scheduler_units
 from gpuscale.scheduling.dra.pools import View
+from gpuscale.scheduling.gpu_shares import GPU
+from gpuscale.scheduling.gpu_sharing.cards import Card
+from gpuscale.scheduling.gpu_sharing.hami import REGISTER
+from gpuscale.scheduling.gpu_sharing.node_cards import NodeCards, cards_in_use
 from gpuscale.scheduling.requests import HostPort, pod_requests_of
 
 _NOT_READY = {"False": "node.kubernetes.io/not-ready", "Unknown": "node.kubernetes.io/unreachable"}
@@ -20,6 +24,7 @@ class NodeInfo:
     __slots__ = (
         "allocatable",
         "attachments_left",
+        "cards",
         "free",
         "is_template",
         "labels",
@@ -48,13 +53,26 @@ class NodeInfo:
         self.ports: tuple[HostPort, ...] = ()
         self.attachments_left: dict[str, int] | None = None
         """For each CSI driver with a limit here. Worked out when a pod with volumes first asks."""
+        self.cards: tuple[Card, ...] = ()
+        """Its GPUs that HAMi or KAI share out."""
+        sharing = REGISTER in node.metadata.annotations
         for pod_requests, count in Counter(map(pod_requests_of, self.pods)).items():
             self.ports += pod_requests.ports * count
+            sharing = sharing or bool(pod_requests.shares)
             for name, amount in pod_requests.requests.items():
                 free[name] = free.get(name, 0) - amount * count
+        if sharing:
+            self.set_cards(cards_in_use(node, self.pods, free.get(GPU, 0)))
 
     def __repr__(self) -> str:
         return f"NodeInfo({self.name})"
+
+    @property
+    def shared_gpus(self) -> NodeCards:
+        return NodeCards(self.node, self.cards, self.free.get(GPU, 0))
+
+    def set_cards(self, shared: NodeCards) -> None:
+        self.cards, self.free = shared.cards, self.free | {GPU: shared.spare}
 
     def requested(self, resource: str) -> int:
         return self.allocatable.get(resource, 0) - self.free.get(resource, 0)

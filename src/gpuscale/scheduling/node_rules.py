@@ -32,6 +32,8 @@ class NodeRules:
         selectors = [*(selector for _, selector in volumes), *([self._required] if self._required else [])]
         terms = [term for selector in selectors for term in selector.node_selector_terms]
         self._keys = tuple({r.key for r in (*self._wanted, *(r for term in terms for r in term.match_expressions))})
+        self.keys = frozenset(self._keys)
+        """The labels that it reads."""
         self._reads_name = any(term.match_fields for term in terms)
         self._verdicts = BoundedCache[object, tuple[Refusal, ...]](_REMEMBERED)
 

@@ -18,12 +18,15 @@ from gpuscale.model.pods import Pod, PodAffinityTerm, PodClaim, SpreadConstraint
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.model.workloads import PodGroup
 from gpuscale.scheduling.dra.claims import ResolvedClaim, extended_resource_classes, resolve_claim
+from gpuscale.scheduling.node_features import needed_features
 from gpuscale.scheduling.node_rules import NodeRules
 from gpuscale.scheduling.refusal import UNKNOWN, Refusal
 from gpuscale.scheduling.requests import PodRequests, pod_requests_of
 from gpuscale.scheduling.topology.counts import TopologyCounts
 from gpuscale.scheduling.topology.filters import TopologyRules
 from gpuscale.scheduling.volumes import NO_VOLUMES, volume_needs
+
+EXTENDED_CLAIM = "resource.kubernetes.io/extended-resource-claim"
 
 
 class ClaimUse(NamedTuple):
@@ -43,6 +46,8 @@ class PodClass:
     attachments: tuple[tuple[str, int], ...]
     refusal: Refusal | None
     """Why no node can take it, whatever the node."""
+    features: tuple[str, ...] = ()
+    """Those that its node must declare."""
     topology_rules: TopologyRules | None = None
 
     @property
@@ -76,6 +81,9 @@ class PodClassRegistry:
         self._classes: dict[object, PodClass] = {}
         self._rules: dict[bytes, NodeRules] = {}
         self._claims: dict[bytes, ResolvedClaim] = {}
+        self._by_owner: dict[str, ResourceClaim] = {}
+        self._indexed_at = -1
+        """The topology's version changes with every sync, and so tells when claims may have."""
 
     def __len__(self) -> int:
         return len(self._classes)
@@ -88,6 +96,10 @@ class PodClassRegistry:
         claims: tuple[ClaimUse, ...] = ()
         if spec.resource_claims:
             claims = tuple([use for entry in spec.resource_claims if (use := self._use(pod, entry, as_replacement))])
+        allocated = None if as_replacement or not self.extended else self._allocated_for_extended(pod, pod_requests)
+        if allocated:
+            claims += (ClaimUse(self.resolve(allocated.spec.devices), allocated.key),)
+        features = needed_features(spec, self._snapshot)
         labels: object
         if spec.affinity is None and not spec.topology_spread_constraints:
             keys = self._topology.anti_affinity_keys
@@ -95,19 +107,22 @@ class PodClassRegistry:
         else:
             labels = self._telling_labels(pod)
         shape = spec.tolerations, spec.node_selector, spec.affinity, spec.topology_spread_constraints
-        key = pod_requests, claims, volumes, fingerprint((pod.metadata.namespace, labels or None, shape))
+        key = pod_requests, claims, volumes, features, fingerprint((pod.metadata.namespace, labels or None, shape))
         pod_class = self._classes.get(key)
         if pod_class is None:
             rules_key = fingerprint((spec.tolerations, spec.node_selector, spec.required_nodes, volumes.reach))
             if rules_key not in self._rules:
                 self._rules[rules_key] = NodeRules(spec, volumes.reach)
             through_dra = {
-                r: self._extended_claim(r, n) for r, n in pod_requests.requests.items() if r in self.extended
+                r: self.resolve(DeviceClaim()) if allocated else self._extended_claim(r, n)
+                for r, n in pod_requests.requests.items()
+                if r in self.extended
             }
             unallocated = (use.claim.refusal for use in claims if not self._is_allocated(use))
-            refusal = volumes.refusal or next(filter(None, unallocated), None)
+            unjudged = (Refusal(UNKNOWN, share.problem) for share in pod_requests.shares if share.problem)
+            refusal = volumes.refusal or next(filter(None, unallocated), None) or next(unjudged, None)
             pod_class = PodClass(
-                pod, pod_requests, self._rules[rules_key], claims, through_dra, volumes.attachments, refusal
+                pod, pod_requests, self._rules[rules_key], claims, through_dra, volumes.attachments, refusal, features
             )
             self._classes[key] = pod_class
         return pod_class
@@ -181,6 +196,24 @@ class PodClassRegistry:
     def _is_allocated(self, use: ClaimUse) -> bool:
         claim = self._snapshot.get(ResourceClaim, use.shared_as)
         return claim is not None and claim.status.allocation is not None
+
+    def _allocated_for_extended(self, pod: Pod, pod_requests: PodRequests) -> ResourceClaim | None:
+        """The scheduler made and allocated this claim, and then failed to bind the pod. It uses it again."""
+        if self.extended.keys().isdisjoint(pod_requests.requests):
+            return None
+        if self._indexed_at != self._topology.version:
+            self._indexed_at = self._topology.version
+            self._by_owner = {
+                f"{claim.namespace}/{owner.name}": claim
+                for claim in self._snapshot.all(ResourceClaim).values()
+                if claim.metadata.annotations.get(EXTENDED_CLAIM) == "true" and (owner := claim.metadata.controller)
+            }
+        status = pod.status.extended_resource_claim_status
+        named = status and self._snapshot.get(ResourceClaim, f"{pod.namespace}/{status.resource_claim_name}")
+        claim = named or self._by_owner.get(pod.key)
+        owner = claim.metadata.controller if claim else None
+        earlier_pod = owner and owner.uid and pod.metadata.uid and owner.uid != pod.metadata.uid
+        return claim if claim and claim.status.allocation and not earlier_pod else None
 
     def _extended_claim(self, resource: str, count: int) -> ResolvedClaim:
         request = ExactRequest(device_class_name=self.extended[resource], count=count)

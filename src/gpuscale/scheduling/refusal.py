@@ -23,9 +23,13 @@ class Refusal(NamedTuple):
     """Working out the answer took too long."""
     compile_error: str = ""
     """Set, in words that name no device, if a selector does not compile."""
+    detail: str = ""
+    """Set for a share of a GPU, which the numbers alone do not describe."""
 
     def __str__(self) -> str:
         match self.cause:
+            case "insufficient-resources" if self.detail:
+                return self.detail
             case "insufficient-resources":
                 wanted, have = (show_amount(self.subject, max(amount, 0)) for amount in (self.wanted, self.have))
                 return f"it needs {wanted} {self.subject} and {have} is free"

@@ -1,4 +1,4 @@
-"""What a pod takes from its node: resources and host ports."""
+"""What a pod takes from its node: resources, host ports and shares of GPUs."""
 
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -8,9 +8,11 @@ from gpuscale.model.codec import fingerprint
 from gpuscale.model.meta import find_condition
 from gpuscale.model.pods import Container, ContainerStatus, Pod, Resources
 from gpuscale.model.quantity import Quantity, scheduler_units
+from gpuscale.scheduling.gpu_shares import ANNOTATIONS, GPU, HAMI, HAMI_RESOURCES, Share, shares_of
 
 _ANY_ADDRESS = "0.0.0.0"
 _REMEMBERED = 50_000
+_SHARING = frozenset(ANNOTATIONS)
 
 
 class HostPort(NamedTuple):
@@ -26,9 +28,13 @@ class HostPort(NamedTuple):
 class PodRequests:
     """Pods with equal containers share one, so it can be compared and counted by identity."""
 
-    __slots__ = ("ports", "requests")
+    __slots__ = ("ports", "requests", "shares")
 
-    def __init__(self, requests: dict[str, int], ports: tuple[HostPort, ...]) -> None:
+    def __init__(self, requests: dict[str, int], ports: tuple[HostPort, ...], shares: tuple[Share, ...]) -> None:
+        if shares and shares[0].scheduler == HAMI:
+            requests = {k: v for k, v in requests.items() if k not in HAMI_RESOURCES}
+            requests[GPU] = max(requests.get(GPU, 0), sum(share.cards for share in shares))
+        self.shares = shares
         self.requests = requests
         """In scheduler units, with `pods` and without zeros."""
         self.ports = ports
@@ -46,12 +52,23 @@ def pod_requests_of(pod: Pod) -> PodRequests:
         else None
     )
     infeasible = bool(granted) and _resize_is_infeasible(pod)
+    notes = pod.metadata.annotations
+    sharing = spec.scheduler_name, [*map(notes.get, ANNOTATIONS)] if notes and not _SHARING.isdisjoint(notes) else None
     key = fingerprint(
-        (spec.containers, spec.init_containers, spec.resources, spec.overhead, spec.host_network, granted, infeasible)
+        (
+            spec.containers,
+            spec.init_containers,
+            spec.resources,
+            spec.overhead,
+            spec.host_network,
+            granted,
+            infeasible,
+            sharing,
+        )
     )
     pod_requests = _known.get(key)
     if pod_requests is None:
-        pod_requests = _known.keep(key, PodRequests(_requests(pod, infeasible), _ports(pod)))
+        pod_requests = _known.keep(key, PodRequests(_requests(pod, infeasible), _ports(pod), shares_of(pod)))
     return pod_requests
 
 

@@ -24,7 +24,8 @@ _ANNOTATIONS = re.compile(
     r"|karpenter\.sh/do-not-disrupt|kubernetes\.io/config\.mirror|kueue\.x-k8s\.io/pod-group-total-count"
     r"|scheduling\.(k8s\.io|volcano\.sh)/group-name|deployment\.kubernetes\.io/revision"
     r"|storageclass\.kubernetes\.io/is-default-class|volume\.kubernetes\.io/selected-node"
-    r"|hami\.io/(node-nvidia-register|vgpu-devices-allocated)|gpu-fraction|gpu-memory"
+    r"|hami\.io/(node-nvidia-register|vgpu-devices-allocated)|gpu-fraction(-num-devices)?|gpu-memory"
+    r"|nvidia\.com/((no)?use-gpu(type|uuid)|numa-bind|vgpu-mode)"
 )
 _EVENTS = re.compile("Failed(Create.*|Scheduling|PrepareDynamicResources|ResourceClaimCreation)|.*Scale.*|Rebooted")
 _COMMAND = re.compile(r'exec: \\*".*')

@@ -28,7 +28,10 @@ def hidden_gpus(pod_class: PodClass, found: list[NodeVerdict], context: Context)
         for text in (need.class_name, *need.class_selectors)
         for word in re.findall(r"[\w.-]+", text)
     )
-    vendors = {*map(resource_vendor, pod_class.requests), *(driver_vendor(word) for word in words if "." in word)}
+    vendors = {
+        *map(resource_vendor, device_resources(pod_class)),
+        *(driver_vendor(word) for word in words if "." in word),
+    }
     dark = [
         node
         for each in found
@@ -89,7 +92,7 @@ def empty_group(pod_class: PodClass, found: list[NodeVerdict], context: Context)
 
 def other_name(pod_class: PodClass, found: list[NodeVerdict], context: Context) -> Finding | None:
     selected = [context.state.nodes[each.info.name] for each in found if each.selected]
-    for asked in device_resources(pod_class):
+    for asked, wanted in device_resources(pod_class).items():
         if not re.search("(?i)gpu|mig-|nvidia", asked) or any(node.info.allocatable.get(asked) for node in selected):
             continue
         sets = [gpus for node in selected for gpus in node.inventory.gpus if gpus.allocatable]
@@ -104,14 +107,12 @@ def other_name(pod_class: PodClass, found: list[NodeVerdict], context: Context) 
                 f"If {pod_class.sample.spec.scheduler_name} hands out {asked} itself, only its log can tell more."
             )
         if offered:
-            enough = {
-                n for n in offered if any(f.info.allocatable.get(n, 0) >= pod_class.requests[asked] for f in selected)
-            }
+            enough = {n for n in offered if any(f.info.allocatable.get(n, 0) >= wanted for f in selected)}
             best = nearest(asked, sorted(enough or offered), 0) or min(offered)
             amounts = listed(f"{amount} {name}" for name, amount in sorted(offered.items()))
             fix = with_paste(
                 f"In place of {asked}, ask for",
-                f"resources:\n  limits: {{{yaml_text(best)}: {pod_class.requests[asked]}}}",
+                f"resources:\n  limits: {{{yaml_text(best)}: {wanted}}}",
             )
             return Finding(
                 "wrong-resource-name", f"it asks for {asked}, but the nodes advertise {amounts}", evidence, fix

@@ -29,7 +29,7 @@ def is_about_devices(refusal: Refusal, pod_class: PodClass) -> bool:
 def removable_cause(pod_class: PodClass, nearby: list[NodeVerdict], context: Context) -> Finding | None:
     """A reason other than honest use, on a node where only devices are in the way."""
     nodes = [each.info for each in nearby if all(is_about_devices(refusal, pod_class) for refusal in each.refusals)]
-    checks = (_incomplete, _unhealthy_resources, _tainted_devices, _stale_claims, _constraints)
+    checks = (_incomplete, _unhealthy_resources, _unhealthy_cards, _tainted_devices, _stale_claims, _constraints)
     return next((finding for check in checks for node in nodes if (finding := check(pod_class, node, context))), None)
 
 
@@ -56,18 +56,15 @@ def _log_fix(node: NodeInfo, context: Context, advice: str) -> str:
 
 def _unhealthy_resources(pod_class: PodClass, node: NodeInfo, context: Context) -> Finding | None:
     capacity = node.node.status.capacity
-    short = [
-        name
-        for name in device_resources(pod_class)
-        if node.allocatable.get(name) and pod_class.requests[name] > node.free[name]
-    ]
+    asked = device_resources(pod_class)
+    short = [name for name in asked if node.allocatable.get(name) and asked[name] > node.free[name] and not node.cards]
     lost = {name: capacity[name].units - node.allocatable[name] for name in short if name in capacity}
-    if not short or any(pod_class.requests[name] > node.free[name] + lost.get(name, 0) for name in short):
+    if not short or any(asked[name] > node.free[name] + lost.get(name, 0) for name in short):
         return None
     name = short[0]
     summary = (
         f"{lost[name]} of the {capacity[name]} {name} on {node.name} {'is' if lost[name] == 1 else 'are'} "
-        f"unhealthy, which leaves {max(node.free[name], 0)} free of the {pod_class.requests[name]} it needs"
+        f"unhealthy, which leaves {max(node.free[name], 0)} free of the {asked[name]} it needs"
     )
     warning = "Restarting the plugin clears the mark without testing the GPU."
     return Finding(
@@ -76,6 +73,15 @@ def _unhealthy_resources(pod_class: PodClass, node: NodeInfo, context: Context) 
         [warning],
         _log_fix(node, context, "Look for an Xid error in the plugin's log, then reboot or replace the node"),
     )
+
+
+def _unhealthy_cards(pod_class: PodClass, node: NodeInfo, context: Context) -> Finding | None:
+    sick = [card.id for card in node.cards if not card.healthy]
+    mended = node.shared_gpus._replace(cards=tuple(card._replace(healthy=True) for card in node.cards))
+    if not sick or mended.refusal(pod_class.pod_requests):
+        return None
+    summary = f"it would fit on {node.name}, but HAMi reports {listed(sick)} as unhealthy"
+    return Finding("gpus-unhealthy", summary, fix=_log_fix(node, context, "Look for an Xid error in the plugin's log"))
 
 
 def _tainted_devices(pod_class: PodClass, node: NodeInfo, context: Context) -> Finding | None:

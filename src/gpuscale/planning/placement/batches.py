@@ -9,6 +9,8 @@ from gpuscale.scheduling.node_info import NodeInfo
 from gpuscale.scheduling.pod_classes import PodClass
 from gpuscale.scheduling.refusal import Refusal
 
+_TYPICAL_MEBIBYTES = 40_000
+
 
 class Batch:
     __slots__ = ("done", "obstacle", "placements", "pod_class", "pods")
@@ -55,7 +57,11 @@ def batch_up(cluster: Cluster, pods: Iterable[Pod], *, as_replacement: bool = Fa
     return batches
 
 
-def _bulk(pod_class: PodClass) -> tuple[int, int, int]:
+def _bulk(pod_class: PodClass) -> tuple[float, int, int]:
+    shares = pod_class.pod_requests.shares
+    if shares:  # after whole GPUs, and the larger parts first
+        part = sum(each.cards * each.memory_on(_TYPICAL_MEBIBYTES) for each in shares) / _TYPICAL_MEBIBYTES
+        return part, pod_class.requests.get("cpu", 0), pod_class.requests.get("memory", 0)
     devices = sum(amount for name, amount in pod_class.requests.items() if is_accelerator(name))
     devices += sum(options[0].count or 32 for use in pod_class.claims for options in use.claim.requests)
     return devices, pod_class.requests.get("cpu", 0), pod_class.requests.get("memory", 0)

@@ -12,6 +12,7 @@ from gpuscale.model.snapshot import Snapshot
 from gpuscale.planning.placement.headroom import headroom_pods
 from gpuscale.planning.plan import Waiting
 from gpuscale.scheduling.gangs import Gang, gang_of, held_back, members_on_nodes
+from gpuscale.scheduling.placeholders import counted_instead
 
 NO_SCALE_UP = "gpuscale.dev/scale-up"
 """A pod annotated with "false" brings no node."""
@@ -60,6 +61,8 @@ def sort_pending(pods: Sequence[Pod], snapshot: Snapshot, state: ClusterState, m
             pending.waiting.append(Waiting(pod.key, "quota-exceeded", snapshot.over_quota[pod.key]))
         elif reason := held_back(pod, snapshot):
             pending.waiting.append(Waiting(pod.key, "scheduling-gated", reason))
+        elif reason := counted_instead(pod, snapshot):
+            pending.waiting.append(Waiting(pod.key, "placeholder", reason))
         elif reason := passed_over.get(pod.key, ""):
             pending.waiting.append(Waiting(pod.key, "not-scheduled", reason))
         elif is_expendable(pod, state.policy):

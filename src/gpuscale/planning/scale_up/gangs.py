@@ -9,6 +9,7 @@ from gpuscale.clusterstate.availability import Obstacle
 from gpuscale.clusterstate.fit import Fit
 from gpuscale.model.nodes import HOSTNAME
 from gpuscale.model.pods import Pod
+from gpuscale.model.wording import listed
 from gpuscale.planning.placement.batches import Batch, batch_up
 from gpuscale.planning.scale_up.demand import Demand
 from gpuscale.planning.scale_up.options import ExpansionOption
@@ -33,6 +34,9 @@ def place_gang(placer: Placer, demand: Demand, topology_key: str) -> list[Batch]
         if placed > most:
             most, shortfall = placed, Shortfall(*explain_wait(placer.new_nodes, next(b for b in batches if b.left))[1:])
         cluster.roll_back(mark)
+    if differing := [o.name for o in placer.new_nodes.options if topology_key in o.template_node.template.varying]:
+        reason = f"it needs one {topology_key}, in which the nodes of group {listed(differing)} may differ"
+        shortfall = shortfall._replace(reason=reason)
     return shortfall._replace(
         reason=f"it needs {demand.at_least} more members and only {max(most, 0)} can be placed: {shortfall.reason}"
     )
@@ -49,6 +53,12 @@ def learn_for_gang(placer: Placer, demand: Demand) -> ExpansionOption | None:
     return None
 
 
+def _is_its_own_domain(option: ExpansionOption, key: str) -> bool:
+    """Whether each purchase is taken to have a value of the label that no other has."""
+    unit = option.group.spec.unit
+    return key in (HOSTNAME, unit and unit.label) or option.template_node.template.varying.get(key) == ()
+
+
 def _confinements(placer: Placer, demand: Demand, key: str) -> Iterator[Sequence[Pod]]:
     """The members, pinned in turn to each domain that the gang could have."""
     nodes, options = placer.cluster.nodes, placer.new_nodes.options
@@ -59,10 +69,7 @@ def _confinements(placer: Placer, demand: Demand, key: str) -> Iterator[Sequence
     ]
     values = list(dict.fromkeys(each[key] for each in labels if key in each))
     if not demand.running:
-        bring_their_own = (
-            o for o in options if key == HOSTNAME or (o.group.spec.unit and o.group.spec.unit.label == key)
-        )
-        values += map(placer.new_nodes.next_domain, bring_their_own)
+        values += (placer.new_nodes.next_domain(option) for option in options if _is_its_own_domain(option, key))
     for value in values:
         yield [
             replace(pod, spec=replace(pod.spec, node_selector={**(pod.spec.node_selector or {}), key: value}))

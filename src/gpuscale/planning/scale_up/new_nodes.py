@@ -113,8 +113,11 @@ class NewNodes:
             self._similar[option] = [other for other in self.options if other is option or option.is_similar_to(other)]
         return self._similar[option]
 
-    def add(self, option: ExpansionOption) -> list[NodeInfo]:
-        labels = option.assumed_labels if self.trusts_guesses else None
+    def add(self, option: ExpansionOption, variant: Mapping[str, str] | None = None) -> list[NodeInfo]:
+        labels = {
+            **(variant or option.varying_labels((self.sizes[option] - len(option.group.nodes)) // option.nodes)),
+            **(option.assumed_labels if self.trusts_guesses else {}),
+        }
         nodes = option.template_node.add_unit(f"{option.name}#{len(self.planned)}", labels)
         self.planned.append(PlannedNode(option, nodes, self.reason))
         self._count(option, 1)

@@ -1,6 +1,6 @@
 """A group as something to buy from."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 
 from gpuscale.clusterstate.availability import Obstacle, unavailable
@@ -8,6 +8,7 @@ from gpuscale.clusterstate.fit import Fit
 from gpuscale.clusterstate.memory import ControllerMemory
 from gpuscale.clusterstate.state import ClusterState, GroupInfo
 from gpuscale.hardware.prediction import UNKNOWABLE_LABELS
+from gpuscale.hardware.varying_labels import in_turn, variants
 from gpuscale.model.config import PolicySpec
 from gpuscale.model.meta import Requirement, equalities
 from gpuscale.model.nodes import ZONE
@@ -37,6 +38,7 @@ class ExpansionOption:
         """Unit labels and host names that only its planned nodes can have."""
         self._policy = policy
         self._fits: dict[PodClass, Fit | Refusal] = {}
+        self._expected: list[Mapping[str, str]] = []
 
     @cached_property
     def cost(self) -> float:
@@ -50,6 +52,22 @@ class ExpansionOption:
             return 0
         matching = (e.priority for e in self._policy.priorities if any(matches_whole(p, self.name) for p in e.groups))
         return max(matching, default=float("-inf"))
+
+    @cached_property
+    def variants(self) -> list[dict[str, str]]:
+        return variants(self.template_node.template.varying)
+
+    def varying_labels(self, place: int) -> Mapping[str, str]:
+        """Those expected of a node that has yet to register, by its place among such nodes."""
+        if len(self.variants) == 1:
+            return self.variants[0]
+        while len(self._expected) <= place:
+            self._expected.append(next(self._in_turn))
+        return self._expected[max(place, 0)]
+
+    @cached_property
+    def _in_turn(self) -> Iterator[Mapping[str, str]]:
+        return in_turn(self.template_node.template.varying, [node.info.labels for node in self.group.nodes])
 
     def fit(self, pod_class: PodClass) -> Fit | Refusal:
         fit = self._fits.get(pod_class)
@@ -65,6 +83,13 @@ class ExpansionOption:
         selector = pod_class.sample.spec.node_selector or {}
         confined = {k: v for k, v in selector.items() if v in self.new_domains}
         fit = self.template_node.fit(pod_class, confined)
+        if len(self.variants) > 1 and not pod_class.rules.keys.isdisjoint(template.varying):
+            fits = [self.template_node.fit(pod_class, variant | confined) for variant in self.variants]
+            if some := [each for each in fits if isinstance(each, Fit)]:
+                return some[0] if len(some) == len(fits) else some[0]._replace(guessed=True)
+        if isinstance(fit, Refusal) and pod_class.pod_requests.shares and self.group.with_hami:
+            hopeful = self.group.with_hami().fit(pod_class, confined)
+            fit = hopeful._replace(guessed=True) if isinstance(hopeful, Fit) else fit
         if isinstance(fit, Refusal) and fit.cause == "node-selector" and self.assumed_labels:
             hopeful = self.template_node.fit(pod_class, self.assumed_labels)
             return hopeful._replace(guessed=True) if isinstance(hopeful, Fit) else fit

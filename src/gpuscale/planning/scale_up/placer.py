@@ -17,6 +17,7 @@ from gpuscale.planning.placement.preemption import ends_soon, place_after_ending
 from gpuscale.planning.scale_up.expanders.chain import Expanders
 from gpuscale.planning.scale_up.new_nodes import NewNodes
 from gpuscale.planning.scale_up.options import ExpansionOption
+from gpuscale.scheduling.dra.allocator import DeviceAllocation
 from gpuscale.scheduling.node_info import NodeInfo
 
 
@@ -191,10 +192,11 @@ class Placer:
     def learn_for(self, batch: Batch) -> ExpansionOption | None:
         """Where pods fit a group only on a guess, buy one node to find out. Returns the group being learned from."""
         new_nodes = self.new_nodes
+        lucky = {o: self._variant_for(batch, o) for o in new_nodes.options if len(o.variants) > 1 and batch.left}
         hopeful = [
             o
             for o in new_nodes.options
-            if not batch.obstacle and isinstance(fit := o.fit(batch.pod_class), Fit) and fit.guessed
+            if not batch.obstacle and isinstance(fit := o.fit(batch.pod_class), Fit) and (fit.guessed or lucky.get(o))
         ]
         underway = {*self.upcoming.values(), *(planned_node.option.name for planned_node in new_nodes.planned)}
         if option := next((option for option in hopeful if option.name in underway), None):
@@ -206,6 +208,16 @@ class Placer:
         )
         if option:
             with new_nodes.adding_for("learning", on_guesses=True):
-                for node in new_nodes.add(option):
+                for node in new_nodes.add(option, lucky.get(option)):
                     batch.put(self.cluster, node)
         return option
+
+    def _variant_for(self, batch: Batch, option: ExpansionOption) -> Mapping[str, str] | None:
+        """The values of its varying labels, such as the zone, with which a new node would take a pod that minds."""
+        pod_class, filters = batch.pod_class, self.cluster.filters
+        if not option.variants[0].keys().isdisjoint(pod_class.rules.keys | filters.topology_rules(pod_class).keys):
+            for variant in option.variants:
+                with self.cluster.trial():
+                    if isinstance(filters.check(pod_class, self.new_nodes.add(option, variant)[0]), DeviceAllocation):
+                        return variant
+        return None

@@ -24,7 +24,8 @@ def add_upcoming_nodes(cluster: Cluster, option: ExpansionOption, awaited: Conta
             template_node.as_initialized(each, option.assumed_labels, awaited=each.name in awaited) for each in starting
         ]
         return nodes + [
-            template_node.add_node(f"{group.name}#coming-{i}", option.assumed_labels) for i in range(group.unregistered)
+            template_node.add_node(f"{group.name}#coming-{i}", {**option.varying_labels(i), **option.assumed_labels})
+            for i in range(group.unregistered)
         ]
 
     members = Counter(node.info.labels[unit.label] for node in group.nodes if unit.label in node.info.labels)
@@ -41,7 +42,9 @@ def add_upcoming_nodes(cluster: Cluster, option: ExpansionOption, awaited: Conta
             spanning[unit_id] = template_node.spanning_pools(
                 unit_id, [v.pool.key[0] for v in published if not v.pool.problem]
             )
-        return {**option.assumed_labels, unit.label: unit_id}, spanning[unit_id]
+        mate = next((node.info.labels for node in group.nodes if node.info.labels.get(unit.label) == unit_id), {})
+        own = {key: mate.get(key, value) for key, value in template_node.template.own_labels(unit_id).items()}
+        return {**own, **option.assumed_labels, unit.label: unit_id}, spanning[unit_id]
 
     nodes = [
         template_node.as_initialized(each, *join(each.info.labels.get(unit.label)), awaited=each.name in awaited)

@@ -1,5 +1,6 @@
 """What a fake node publishes at each stage of its boot. The sandbox and the simulator both follow it."""
 
+import zlib
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
@@ -27,6 +28,8 @@ class Boot:
         """Ready, with none of what its driver and feature discovery will add."""
         template, unit = self._template, self._spec.unit
         labels = {key: value for key, value in template.labels.items() if not self._comes_later(key)}
+        own = unit_id if unit else name
+        labels |= template.own_labels(own[-63:], zlib.crc32(own.encode()))
         labels |= {HOSTNAME: name, **({unit.label: unit_id} if unit else {})}
         waiting = dict.fromkeys((*self._spec.startup_taints, *[HOLD_TAINT] * self._settings.hold))
         taints = (*template.taints, *(Taint(key, effect="NoSchedule") for key in waiting))
@@ -46,7 +49,7 @@ class Boot:
         taints = tuple(t for t in node.spec.taints if t.key == HOLD_TAINT or not is_startup_taint(t, startup))
         resources = node.allocatable | {k: v for k, v in self._template.allocatable.items() if is_extended(k)}
         return Node(
-            replace(node.metadata, labels=labels),
+            replace(node.metadata, labels=labels, annotations=self._template.annotations | node.metadata.annotations),
             replace(node.spec, taints=taints),
             NodeStatus(resources, resources, _READY),
         )

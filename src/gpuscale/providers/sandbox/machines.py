@@ -6,9 +6,12 @@ from functools import cached_property, partial
 
 from gpuscale.hardware.templates import build_template, slice_specs
 from gpuscale.kube.client import ApiError, Client, path_of
+from gpuscale.kube.discovery import Discovery
+from gpuscale.model.beta_shapes import slice_spec_in
 from gpuscale.model.codec import Json, to_plain
 from gpuscale.model.config import NodeGroup, SandboxProvider
 from gpuscale.model.dra import ResourceSlice, SliceContents
+from gpuscale.model.kinds import KIND_OF
 from gpuscale.model.machines import GroupReport
 from gpuscale.model.meta import rfc3339
 from gpuscale.model.nodes import Node
@@ -20,7 +23,7 @@ from gpuscale.providers.sandbox.tasks import Task
 
 _DRIVER_UP = "sandbox.gpuscale.dev/driver-up"
 _PUBLISHER = "sandbox.gpuscale.dev/published-by"
-_SLICES = "resource.k8s.io/v1", "resourceslices"
+_SLICES = KIND_OF[ResourceSlice]
 
 
 def ready_condition(now: float) -> Json:
@@ -77,7 +80,8 @@ class Machines:
             )
         started = boot.started(node)
         resources = to_plain(started.allocatable)
-        self._client.patch(path, {"metadata": {"labels": started.metadata.labels}})
+        added = {k: v for k, v in started.metadata.annotations.items() if k not in node.metadata.annotations}
+        self._client.patch(path, {"metadata": {"labels": started.metadata.labels, "annotations": added}})
         current = self._client.patch(f"{path}/status", {"status": {"capacity": resources, "allocatable": resources}})
         done: Json = {"metadata": {"annotations": {_DRIVER_UP: "true"}}}
         if gone := {taint.key for taint in node.spec.taints if taint not in started.spec.taints}:
@@ -95,14 +99,15 @@ class Machines:
                 "ownerReferences": [owner],
                 "labels": {_PUBLISHER: node.name},
             }
-            self._create(path_of(*_SLICES), {"metadata": meta, "spec": to_plain(spec) | reach})
+            body = slice_spec_in(self._slices_version, to_plain(spec) | reach)
+            self._create(path_of(self._slices_version, _SLICES.plural), {"metadata": meta, "spec": body})
 
     def _remove(self, node: Node) -> None:
         for pod in list(self._snapshot.pods_on(node.name).values()):
             self._client.delete(path_of("v1", "pods", pod.name, pod.namespace), gracePeriodSeconds=0)
         for name, published in list(self._snapshot.all(ResourceSlice).items()):
             if published.metadata.labels.get(_PUBLISHER) == node.name:
-                self._client.delete(path_of(*_SLICES, name))
+                self._client.delete(path_of(self._slices_version, _SLICES.plural, name))
         self._client.delete(path_of("v1", "nodes", node.name), preconditions={"uid": node.metadata.uid})
 
     def _create(self, path: str, body: Json) -> None:
@@ -111,6 +116,11 @@ class Machines:
         except ApiError as error:
             if error.status != 409:
                 raise
+
+    @cached_property
+    def _slices_version(self) -> str:
+        served = Discovery(self._client).api_version(_SLICES.group, _SLICES.plural, _SLICES.versions)
+        return served or _SLICES.api_version
 
     @cached_property
     def _minor_version(self) -> int:

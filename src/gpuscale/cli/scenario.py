@@ -37,7 +37,7 @@ def read_scenario(inputs: Inputs, table: str | None, policies: Sequence[str], se
     for struct in (Node, Pod):
         if reason := snapshot.unknown.get(struct):
             raise InputError(f"{KIND_OF[struct].resource} cannot be read ({reason}), and are needed")
-    if unknown := [KIND_OF[struct].resource for struct in snapshot.unknown if KIND_OF[struct].planning]:
+    if unknown := [KIND_OF[struct].resource for struct in snapshot.unknown if KIND_OF[struct].required]:
         warn(f"taken as unknown: {listed(unknown, 6)}; nothing is removed on an unknown")
     overlay = read_overlay(inputs.overlays, warn)
     timed = timed_workloads(overlay, namespace)

@@ -79,7 +79,7 @@ def _watch(inputs: "Inputs", output: str) -> None:
         while True:
             watch.catch_up()
             recall_statuses(watch.snapshot)
-            unknown = listed(KIND_OF[struct].resource for struct in watch.snapshot.unknown if KIND_OF[struct].planning)
+            unknown = listed(KIND_OF[struct].resource for struct in watch.snapshot.unknown if KIND_OF[struct].required)
             problem = f"this may be out of date: {watch.stale}" if watch.stale else unknown and f"cannot read {unknown}"
             if (status := _status(planner, inputs)) != shown or problem != complaint:
                 if output == "table":

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from gpuscale.model import config, dra, events, gke, policies, storage, workloads
+from gpuscale.model import config, dra, events, gke, operators, policies, provisioning, storage, volcano, workloads
 from gpuscale.model.meta import Namespaced, Object
 from gpuscale.model.nodes import Node
 from gpuscale.model.pods import Pod
@@ -18,6 +18,12 @@ class Kind(NamedTuple):
     """Most wanted first."""
     planning: bool = True
     """Whether scaling decisions rest on it. The others only help to explain."""
+    optional: bool = False
+    """Whether decisions are still made while it cannot be read. It tells of pods to come, and keeps no running one."""
+
+    @property
+    def required(self) -> bool:
+        return self.planning and not self.optional
 
     @property
     def namespaced(self) -> bool:
@@ -61,6 +67,25 @@ KINDS = (
     Kind(workloads.GangWorkload, "Workload", "scheduling.k8s.io", "workloads", ("v1alpha1",)),
     Kind(workloads.CoschedulingGroup, "PodGroup", "scheduling.x-k8s.io", "podgroups", ("v1alpha1",)),
     Kind(workloads.VolcanoGroup, "PodGroup", "scheduling.volcano.sh", "podgroups", ("v1beta1",)),
+    Kind(workloads.KaiGroup, "PodGroup", "scheduling.run.ai", "podgroups", ("v2alpha2",), optional=True),
+    Kind(volcano.VolcanoQueue, "Queue", "scheduling.volcano.sh", "queues", ("v1beta1",), optional=True),
+    Kind(volcano.HyperNode, "HyperNode", "topology.volcano.sh", "hypernodes", ("v1alpha1",), optional=True),
+    Kind(operators.VolcanoJob, "Job", "batch.volcano.sh", "jobs", ("v1alpha1",), optional=True),
+    *(
+        Kind(struct, name, "kubeflow.org", f"{name.lower()}s", ("v2beta1", "v1")[name != "MPIJob" :], optional=True)
+        for name, struct in operators.KUBEFLOW_JOBS.items()
+    ),
+    Kind(operators.JobSet, "JobSet", "jobset.x-k8s.io", "jobsets", ("v1alpha2",), optional=True),
+    Kind(operators.RayCluster, "RayCluster", "ray.io", "rayclusters", ("v1", "v1alpha1"), optional=True),
+    Kind(
+        provisioning.ProvisioningRequest,
+        "ProvisioningRequest",
+        "autoscaling.x-k8s.io",
+        "provisioningrequests",
+        ("v1", "v1beta1"),
+        optional=True,
+    ),
+    Kind(provisioning.StoredPodTemplate, "PodTemplate", "", "podtemplates", optional=True),
     Kind(config.NodeGroup, "NodeGroup", "gpuscale.dev", "nodegroups", _OURS),
     Kind(config.AutoscalingPolicy, "AutoscalingPolicy", "gpuscale.dev", "autoscalingpolicies", _OURS),
     Kind(config.StatusRecord, "ConfigMap", "", "configmaps", planning=False),

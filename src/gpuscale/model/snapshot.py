@@ -60,8 +60,9 @@ class Snapshot:
         return policy.spec if policy else _DEFAULT_POLICY
 
     def staleness(self, *structs: type[Object]) -> str:
-        """Why these kinds, or else any, may be behind the cluster. Safe to call from any thread."""
-        stale = (item for item in list(self.stale.items()) if not structs or item[0] in structs)
+        """Why these kinds, or else any but the optional ones, may be behind. Safe to call from any thread."""
+        every = list(self.stale.items())
+        stale = (item for item in every if (item[0] in structs if structs else not KIND_OF[item[0]].optional))
         return next((f"{KIND_OF[struct].resource}: {why}" for struct, why in stale), "")
 
     def put(self, obj: Object) -> None:

@@ -2,6 +2,7 @@
 
 from gpuscale.model.meta import Condition, LabelSelector, Namespaced, Struct
 from gpuscale.model.pods import PodClaim, PodClaimStatus, PodTemplate, VolumeClaimTemplate
+from gpuscale.model.quantity import Quantity
 
 
 class RollingUpdate(Struct, frozen=True):
@@ -81,8 +82,36 @@ class GroupConstraints(Struct, frozen=True):
     topology: tuple[TopologyKey, ...] = ()
 
 
+class TopologyConstraint(Struct, frozen=True):
+    """KAI's. A level is a node label."""
+
+    required_topology_level: str = ""
+    preferred_topology_level: str = ""
+
+
+class SubGroup(Struct, frozen=True):
+    name: str = ""
+    parent: str | None = None
+    topology_constraint: TopologyConstraint | None = None
+
+
+class NetworkTopology(Struct, frozen=True):
+    """Volcano's. A tier is one of HyperNodes."""
+
+    mode: str = "hard"
+    highest_tier_allowed: int | None = None
+    highest_tier_name: str = ""
+
+
+class SubGroupPolicy(Struct, frozen=True):
+    name: str = ""
+    network_topology: NetworkTopology | None = None
+    label_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
+
+
 class PodGroupSpec(Struct, frozen=True):
-    """The fields of all three kinds that are called PodGroup."""
+    """The fields of all four kinds that are called PodGroup."""
 
     min_member: int = 0
     queue: str = ""
@@ -90,12 +119,23 @@ class PodGroupSpec(Struct, frozen=True):
     scheduling_constraints: GroupConstraints = GroupConstraints()
     resource_claims: tuple[PodClaim, ...] = ()
     parent_composite_pod_group_name: str = ""
+    priority_class_name: str = ""
+    min_resources: dict[str, Quantity] | None = None
+    network_topology: NetworkTopology | None = None
+    sub_group_policy: tuple[SubGroupPolicy, ...] = ()
+    topology_constraint: TopologyConstraint | None = None
+    sub_groups: tuple[SubGroup, ...] = ()
+
+
+class SchedulingCondition(Struct, frozen=True):
+    reasons: tuple[Condition, ...] | None = None
 
 
 class PodGroupStatus(Struct, frozen=True):
     phase: str = ""
     conditions: tuple[Condition, ...] = ()
     resource_claim_statuses: tuple[PodClaimStatus, ...] = ()
+    scheduling_conditions: tuple[SchedulingCondition, ...] = ()
 
 
 class PodGroup(Namespaced, frozen=True):
@@ -108,6 +148,10 @@ class CoschedulingGroup(PodGroup, frozen=True):
 
 
 class VolcanoGroup(PodGroup, frozen=True):
+    pass
+
+
+class KaiGroup(PodGroup, frozen=True):
     pass
 
 

@@ -1,9 +1,10 @@
 """Reads a live cluster once."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
@@ -16,6 +17,8 @@ from gpuscale.model.kinds import ALL_KINDS, KINDS, Kind
 from gpuscale.model.meta import Object
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.sources.stand_ins import salvage
+
+T = TypeVar("T")
 
 PLANNING_KINDS = tuple(kind for kind in KINDS if kind.planning or kind.struct is StatusRecord)
 
@@ -73,7 +76,21 @@ def read_cluster(client: Client, kinds: Iterable[Kind] = ALL_KINDS, namespace: s
     """A kind that is not served is empty. One that is forbidden is unknown, though `namespace` is still tried."""
     snapshot, discovery = Snapshot(), Discovery(client)
     snapshot.taken_at = time.time()
-    served = [(kind, discovery.api_version(kind.group, kind.plural, kind.versions)) for kind in kinds]
+
+    def unless_dispensable(kind: Kind, attempt: Callable[[], T]) -> T | None:
+        """Another project's webhook, or API server, may be down."""
+        try:
+            return attempt()
+        except ApiError as error:
+            if kind.required or not error.status:
+                raise
+            snapshot.unknown[kind.struct] = str(error)
+            return None
+
+    served = [
+        (kind, unless_dispensable(kind, partial(discovery.api_version, kind.group, kind.plural, kind.versions)))
+        for kind in kinds
+    ]
 
     def read(kind: Kind, api_version: str | None) -> list[Object | Unusable]:
         api_version = api_version or discovery.ask_directly(kind.group, kind.plural, kind.versions)
@@ -90,7 +107,7 @@ def read_cluster(client: Client, kinds: Iterable[Kind] = ALL_KINDS, namespace: s
         return []
 
     with ThreadPoolExecutor(4) as pool:
-        for objects in pool.map(lambda each: read(*each), served):
-            for obj in objects:
+        for objects in pool.map(lambda each: unless_dispensable(each[0], partial(read, *each)), served):
+            for obj in objects or ():
                 store(snapshot, obj)
     return snapshot

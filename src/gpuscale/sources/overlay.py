@@ -12,8 +12,10 @@ from gpuscale.model.dra import ResourceClaim
 from gpuscale.model.errors import InputError
 from gpuscale.model.kinds import CONFIGURATION
 from gpuscale.model.meta import Namespaced, Object, OwnerReference
+from gpuscale.model.operators import OperatedWorkload
 from gpuscale.model.pods import Pod
 from gpuscale.model.policies import PodDisruptionBudget, ResourceQuota
+from gpuscale.model.provisioning import ProvisioningRequest
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.model.storage import PersistentVolumeClaim
 from gpuscale.model.workloads import Workload
@@ -67,7 +69,7 @@ def lay_over(snapshot: Snapshot, overlay: Sequence[tuple[str, Document]], namesp
         obj = decode_document(document, kind, origin) if kind else None
         if isinstance(obj, Namespaced) and not obj.metadata.namespace:
             obj = replace(obj, metadata=replace(obj.metadata, namespace=namespace))
-        if obj is None or isinstance(obj, Pod | Workload):
+        if obj is None or isinstance(obj, Pod | Workload | OperatedWorkload):
             makers.append((origin, document, obj))
         if obj is not None and not isinstance(obj, Pod) and is_wanted(obj):
             snapshot.put(_as_applied(obj, snapshot))
@@ -123,7 +125,7 @@ def _as_applied(obj: Object, snapshot: Snapshot) -> Object:
     old = snapshot.get(type(obj), obj.key)
     if isinstance(old, ResourceClaim | PersistentVolumeClaim):
         return old
-    if isinstance(old, NodeGroup | ResourceQuota | Workload):
+    if isinstance(old, NodeGroup | ResourceQuota | Workload | ProvisioningRequest):
         return replace(obj, status=old.status)
     if isinstance(old, PodDisruptionBudget) and isinstance(obj, PodDisruptionBudget) and old.spec == obj.spec:
         return old

@@ -62,6 +62,9 @@ class ClusterView:
 
     def note_broken(self, kind: Kind, why: str) -> None:
         self.snapshot.stale[kind.struct] = why
+        if kind.optional and kind.struct in self._unlisted:  # another project's webhook must not keep gpuscale down
+            self._unlisted.discard(kind.struct)
+            self.snapshot.unknown[kind.struct] = why
 
     def note_forbidden(self, kind: Kind) -> None:
         """A kind that was never readable is unknown. One that has been read is stale as well."""

@@ -87,7 +87,7 @@ def _units(group: GroupInfo) -> Iterable[Unit]:
 def unreadable_kind(snapshot: Snapshot) -> str:
     """The configuration is judged apart, since it may come from files."""
     for struct, reason in snapshot.unknown.items():
-        if KIND_OF[struct].planning and struct not in CONFIGURATION:
+        if KIND_OF[struct].required and struct not in CONFIGURATION:
             return f"{KIND_OF[struct].resource} cannot be read ({reason})"
     return ""
 

@@ -68,7 +68,7 @@ def _references(pod: Pod, snapshot: Snapshot) -> Iterator[_Reference]:
 def _may_be_on(node: NodeInfo, struct: type[Object], key: str, snapshot: Snapshot) -> bool:
     """By the object's stand-in. One that has lost its name, or the field that names its node, may be anywhere."""
     if not key:
-        return KIND_OF[struct].planning
+        return KIND_OF[struct].required
     if struct is Pod:
         return snapshot.get(Pod, key) is None
     if struct is ResourceSlice:

@@ -1,0 +1,137 @@
+"""Workloads whose pods an operator makes. Only what tells the size of their gangs is read."""
+
+from gpuscale.model.meta import Namespaced, Struct
+from gpuscale.model.pods import PodTemplate
+from gpuscale.model.workloads import WorkloadStatus
+
+
+class OperatedWorkload(Namespaced, frozen=True):
+    status: WorkloadStatus = WorkloadStatus()
+
+
+class ReplicaSpec(Struct, frozen=True):
+    replicas: int | None = None
+
+
+class ElasticPolicy(Struct, frozen=True):
+    min_replicas: int | None = None
+
+
+class SchedulingPolicy(Struct, frozen=True):
+    min_available: int | None = None
+
+
+class RunPolicy(Struct, frozen=True):
+    scheduling_policy: SchedulingPolicy | None = None
+
+
+class KubeflowSpec(Struct, frozen=True):
+    pytorch_replica_specs: dict[str, ReplicaSpec] = {}
+    tf_replica_specs: dict[str, ReplicaSpec] = {}
+    xgb_replica_specs: dict[str, ReplicaSpec] = {}
+    paddle_replica_specs: dict[str, ReplicaSpec] = {}
+    jax_replica_specs: dict[str, ReplicaSpec] = {}
+    mpi_replica_specs: dict[str, ReplicaSpec] = {}
+    elastic_policy: ElasticPolicy | None = None
+    run_policy: RunPolicy = RunPolicy()
+
+
+class KubeflowJob(OperatedWorkload, frozen=True):
+    spec: KubeflowSpec = KubeflowSpec()
+
+    @property
+    def least_members(self) -> int:
+        """An MPIJob's launcher may be made only once the workers run, so it is no member."""
+        spec = self.spec
+        roles = spec.pytorch_replica_specs | spec.tf_replica_specs | spec.xgb_replica_specs
+        roles |= spec.paddle_replica_specs | spec.jax_replica_specs | spec.mpi_replica_specs
+        counts = {role.lower(): 1 if each.replicas is None else each.replicas for role, each in roles.items()}
+        counts.pop("launcher", 0)
+        total, policy = sum(counts.values()), spec.run_policy.scheduling_policy
+        if spec.elastic_policy and spec.elastic_policy.min_replicas is not None:
+            return min(total, total - counts.get("worker", 0) + spec.elastic_policy.min_replicas)
+        return min(total, policy.min_available) if policy and policy.min_available is not None else total
+
+
+class PyTorchJob(KubeflowJob, frozen=True):
+    pass
+
+
+class TFJob(KubeflowJob, frozen=True):
+    pass
+
+
+class XGBoostJob(KubeflowJob, frozen=True):
+    pass
+
+
+class PaddleJob(KubeflowJob, frozen=True):
+    pass
+
+
+class JAXJob(KubeflowJob, frozen=True):
+    pass
+
+
+class MPIJob(KubeflowJob, frozen=True):
+    pass
+
+
+KUBEFLOW_JOBS: dict[str, type[KubeflowJob]] = {
+    each.__name__: each for each in (PyTorchJob, TFJob, XGBoostJob, PaddleJob, JAXJob, MPIJob)
+}
+
+
+class JobSize(Struct, frozen=True):
+    parallelism: int = 1
+    completions: int | None = None
+
+
+class JobTemplate(Struct, frozen=True):
+    spec: JobSize = JobSize()
+
+
+class ReplicatedJob(Struct, frozen=True):
+    name: str = ""
+    replicas: int = 1
+    template: JobTemplate = JobTemplate()
+
+    @property
+    def pods(self) -> int:
+        size = self.template.spec
+        return self.replicas * min(size.parallelism, size.parallelism if size.completions is None else size.completions)
+
+
+class JobSetSpec(Struct, frozen=True):
+    replicated_jobs: tuple[ReplicatedJob, ...] = ()
+
+
+class JobSet(OperatedWorkload, frozen=True):
+    spec: JobSetSpec = JobSetSpec()
+
+
+class WorkerGroup(Struct, frozen=True):
+    group_name: str = ""
+    num_of_hosts: int = 1
+
+
+class RayClusterSpec(Struct, frozen=True):
+    worker_group_specs: tuple[WorkerGroup, ...] = ()
+
+
+class RayCluster(OperatedWorkload, frozen=True):
+    spec: RayClusterSpec = RayClusterSpec()
+
+
+class VolcanoTask(Struct, frozen=True):
+    name: str = ""
+    replicas: int = 0
+    template: PodTemplate = PodTemplate()
+
+
+class VolcanoJobSpec(Struct, frozen=True):
+    tasks: tuple[VolcanoTask, ...] = ()
+
+
+class VolcanoJob(OperatedWorkload, frozen=True):
+    spec: VolcanoJobSpec = VolcanoJobSpec()

@@ -206,6 +206,19 @@ spec:
                     pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
                     minimum: 0
                     maximum: 0
+              provisioningRequests:
+                description: Requests for room ahead of pods, such as Kueue's.
+                type: object
+                properties:
+                  enabled:
+                    description: 'Whether to answer them, and to add nodes for them. Default: true.'
+                    type: boolean
+                  bookingTime:
+                    description: 'How long the room is kept for their pods. Default: 10m.'
+                    x-kubernetes-int-or-string: true
+                    pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                    minimum: 0
+                    maximum: 0
               limits:
                 description: Bounds on the whole cluster, upcoming nodes included.
                 type: object

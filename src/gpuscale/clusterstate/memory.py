@@ -81,3 +81,7 @@ class ControllerMemory:
     """They are kept for as long as they hold, since another search might choose differently."""
     may_search: bool = True
     """Whether to look for more swaps."""
+    serves_requests: bool = True
+    """False where ProvisioningRequests are left to another autoscaler."""
+    answers_requests: bool = False
+    """Whether their status is written, so that one can be expected to be accepted."""

@@ -5,6 +5,7 @@ from typing import Generic, Literal, NamedTuple, Protocol, TypeVar
 
 from gpuscale.model.nodes import Node
 from gpuscale.model.pods import Pod
+from gpuscale.model.provisioning import ProvisioningRequest, ProvisioningStatus
 
 T = TypeVar("T")
 
@@ -30,6 +31,9 @@ class Actions(Protocol):
         """None removes it."""
 
     def nominate(self, pod: Pod, node: str) -> None: ...
+
+    def set_request_status(self, request: ProvisioningRequest, status: ProvisioningStatus) -> None:
+        """Does nothing if the request has changed since it was seen."""
 
     def evict(self, pod: Pod, version: str) -> bool:
         """False if a disruption budget refuses for now."""

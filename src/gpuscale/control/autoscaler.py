@@ -12,6 +12,7 @@ from gpuscale.control.actions import ActionRecord, Actions, Record
 from gpuscale.control.batching import Batcher
 from gpuscale.control.groups import MakeProvider
 from gpuscale.control.node_groups import NodeGroups
+from gpuscale.control.provisioning import ProvisioningRequests
 from gpuscale.control.requests import Stage
 from gpuscale.control.scale_down.actuator import ScaleDownActuator
 from gpuscale.control.scale_up.actuator import SaveStatus, ScaleUpActuator, is_replacement
@@ -61,6 +62,7 @@ class Autoscaler:
         )
         self._batcher = Batcher(snapshot)
         self._holds = Holds(snapshot, actions)
+        self._provisioning = ProvisioningRequests(snapshot, actions, record)
         self._swaps = Swaps(self.groups, record)
         self._record = record
         self._started: float | None = None
@@ -80,6 +82,7 @@ class Autoscaler:
             self._attempt(lambda: self._holds.reconcile(state, self._memory(), now), now),
             self.scale_down.carry_out(commands, decision, state),
             self._attempt(lambda: self._requests.mark_booted(state), now),
+            self._attempt(lambda: self._answer_requests(decision, state), now),
             self._attempt(lambda: self._steer(state), now),
             self._swaps.next_search(state),
             *self._requests.timers(state),
@@ -98,6 +101,17 @@ class Autoscaler:
     def _steer(self, state: ClusterState) -> float:
         turn = self.scale_down.turns.current
         return self._steering.reconcile(state, (turn.node, turn.pods) if turn else None)
+
+    def _answer_requests(self, decision: Decision, state: ClusterState) -> float:
+        if not state.policy.provisioning_requests.enabled or not self._serves_requests():
+            return math.inf
+        return self._provisioning.reconcile(decision.scale_up, state)
+
+    def _serves_requests(self) -> bool:
+        """Cluster Autoscaler, which is also GKE's own, would answer the same ones."""
+        others = [each.other_autoscaler for each in self.groups.values()]
+        shared = any(name in other for other in others for name in ("Cluster Autoscaler", "GKE's own autoscaler"))
+        return self.groups.dry_run or not (shared or all(others))
 
     def _decide(self, state: ClusterState) -> Decision:
         search = self._swaps.next_search(state) <= state.now and not self.planner.snapshot.staleness()
@@ -138,6 +152,8 @@ class Autoscaler:
             started=self._started,
             swaps=self._swaps.held,
             may_search=False,
+            serves_requests=self._serves_requests(),
+            answers_requests=not self.groups.dry_run,
         )
 
     def _grow(self, decision: Decision, state: ClusterState) -> bool:

@@ -6,7 +6,7 @@ from gpuscale.model.config import Batching
 from gpuscale.model.meta import find_condition
 from gpuscale.model.pods import Pod
 from gpuscale.model.snapshot import Snapshot
-from gpuscale.scheduling.gangs import held_back
+from gpuscale.scheduling.queues.holds import Holds
 
 _SCHEDULER_PATIENCE = 30.0
 
@@ -30,9 +30,9 @@ class Batcher:
 
     def observe(self, rules: Batching, now: float) -> None:
         """A scheduler that never says no is waited for only briefly."""
-        unschedulable, untried = set(), {}
+        unschedulable, untried, holds = set(), {}, Holds(self._snapshot)
         for pod in self._snapshot.pending_pods():
-            if held_back(pod, self._snapshot):
+            if holds.on(pod):
                 continue
             key = pod.key, pod.metadata.uid
             since = self._untried.get(key, now)

@@ -112,6 +112,10 @@ WAITING = {
         "Its scheduler made it to stand for a pod that is counted, or another pod stands for it.",
         "See what is said of that pod.",
     ),
+    "provisioning-request": Cause(
+        "Its room comes from a ProvisioningRequest, so it brings no node of its own.",
+        "See `gpuscale why provisioningrequest/NAME`.",
+    ),
     "not-scheduled": Cause(
         "A node had room for it, and its scheduler did not bind it. No node is bought or kept for it for a while.",
         "Check that its scheduler runs, and what that scheduler's plugins and extenders say.",

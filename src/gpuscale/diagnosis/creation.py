@@ -7,8 +7,8 @@ from gpuscale.model.admission import admit
 from gpuscale.model.meta import Namespaced, ObjectMeta, find_condition
 from gpuscale.model.pods import Pod
 from gpuscale.model.workloads import DaemonSet, Deployment, QueuedWorkload, ReplicaSet, Workload
-from gpuscale.scheduling.gangs import held_back
 from gpuscale.scheduling.pod_classes import claim_name
+from gpuscale.scheduling.queues.holds import held_back
 from gpuscale.scheduling.quotas import Quotas
 
 _KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"

@@ -242,6 +242,11 @@ class Consolidation(Struct, frozen=True):
     delay_after_move: Duration = Duration("1h")
 
 
+class ProvisioningRequests(Struct, frozen=True):
+    enabled: bool = True
+    booking_time: Duration = Duration("10m")
+
+
 class Bounds(Struct, frozen=True):
     min: Quantity | None = None
     max: Quantity | None = None
@@ -293,6 +298,7 @@ class PolicySpec(Struct, frozen=True):
     scale_down: ScaleDown = ScaleDown()
     steering: Steering = Steering()
     consolidation: Consolidation = Consolidation()
+    provisioning_requests: ProvisioningRequests = ProvisioningRequests()
     limits: Limits = Limits()
     devices: tuple[DeviceRule, ...] = ()
     cpu_memory_weight: Amount = 0

@@ -139,6 +139,7 @@ DESCRIPTIONS: dict[type, dict[str, str]] = {
         "scanInterval": "The longest pause between decisions. A pending pod ends it at once.",
         "maxNodeProvisionTime": "From the request until a node's devices must be usable.",
         "scaleDown": "When nodes are removed.",
+        "provisioningRequests": "Requests for room ahead of pods, such as Kueue's.",
         "steering": "How new pods are kept off the nodes that should empty.",
         "consolidation": "Whether pods are moved, and nodes swapped, to lower the bill.",
         "limits": "Bounds on the whole cluster, upcoming nodes included.",
@@ -173,6 +174,10 @@ DESCRIPTIONS: dict[type, dict[str, str]] = {
         "enabled": "If true, pods are also moved off nodes over the threshold, and nodes are swapped for cheaper ones.",
         "restartTime": "How long an evicted pod is taken to be of no use. A move must save more than that costs.",
         "delayAfterMove": "How long the replacement of an evicted pod is left where it is.",
+    },
+    config.ProvisioningRequests: {
+        "enabled": "Whether to answer them, and to add nodes for them.",
+        "bookingTime": "How long the room is kept for their pods.",
     },
     config.Steering: {
         "enabled": "If true, soft taints send new pods to the nodes that are worth keeping. Nothing is evicted.",

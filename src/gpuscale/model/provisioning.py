@@ -55,10 +55,10 @@ class StoredPodTemplate(Namespaced, frozen=True):
     template: PodTemplate = PodTemplate()
 
 
-def consumed_request(pod: Pod) -> tuple[str, str]:
-    """The key and the class of the request whose room the pod is meant to take. Empty for any other pod."""
+def consumed_request(pod: Pod) -> str:
+    """The key of the request whose room the pod is meant to take. Empty for any other pod."""
     notes = pod.metadata.annotations
     for prefix in _PREFIXES if notes else ():
         if name := notes.get(f"{prefix}consume-provisioning-request"):
-            return f"{pod.namespace}/{name}", notes.get(f"{prefix}provisioning-class-name", "")
-    return "", ""
+            return f"{pod.namespace}/{name}"
+    return ""

@@ -1,5 +1,6 @@
 """Small pieces of English that messages share."""
 
+import re
 from collections.abc import Iterable
 
 
@@ -21,3 +22,8 @@ def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
     folded = {name.lower(): name for name in known}
     close = get_close_matches(word.lower()[:200], list(folded), 1, cutoff)
     return folded[close[0]] if close else None
+
+
+def without_times(text: str) -> str:
+    """A countdown or an age that has moved on is no news."""
+    return re.sub(r"\b([0-9]+[dhms])+\b", "", text)

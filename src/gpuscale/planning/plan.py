@@ -17,7 +17,7 @@ class ScaleUp(Entry):
     price_per_hour: float | None
     """Of all the nodes added; None where the group has no price."""
     reasons: list[str]
-    """Any of: pods, headroom, min-size, limit-min, learning, replacement."""
+    """Any of: pods, headroom, min-size, limit-min, learning, replacement, provisioning-request."""
     nodes: list[NewNode]
 
 

@@ -23,7 +23,7 @@ class IdleSteps:
 
     def begin(self, decision: Decision) -> None:
         self._pinned = None
-        if self._snapshot.policy.headroom:
+        if self._snapshot.policy.headroom or decision.scale_up.expected or decision.scale_up.requests:
             return
         plan, pending = decision.plan, self._snapshot.pods_on("")
         self._hopeless = {each.pod for each in plan.waiting if each.cause == "no-group-fits"}

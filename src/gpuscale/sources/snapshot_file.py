@@ -21,7 +21,10 @@ FORMAT_VERSION = 1
 # Any other annotation may hold anything. kubectl's last-applied one has the whole manifest, environment and all.
 _ANNOTATIONS = re.compile(
     r"(gpuscale\.dev|cluster-autoscaler\.kubernetes\.io|(.*\.)?cluster\.x-k8s\.io|resource\.kubernetes\.io)/.*"
-    r"|karpenter\.sh/do-not-disrupt|kubernetes\.io/config\.mirror|kueue\.x-k8s\.io/pod-group-total-count"
+    r"|karpenter\.sh/do-not-disrupt|kubernetes\.io/config\.mirror|kueue\.x-k8s\.io/(pod-group-.*|podset-.*|role-hash)"
+    r"|autoscaling\.x-k8s\.io/(consume-provisioning-request|provisioning-class-name)|pod-group-name"
+    r"|leaderworkerset\.sigs\.k8s\.io/(size|(subgroup-)?exclusive-topology)|alpha\.jobset\.sigs\.k8s\.io/exclusive-topology"
+    r"|(internal\.)?yunikorn\.apache\.org/(app-id|task-groups?(-name)?|placeholder)"
     r"|scheduling\.(k8s\.io|volcano\.sh)/group-name|deployment\.kubernetes\.io/revision"
     r"|storageclass\.kubernetes\.io/is-default-class|volume\.kubernetes\.io/selected-node"
     r"|hami\.io/(node-nvidia-register|vgpu-devices-allocated)|gpu-fraction(-num-devices)?|gpu-memory"

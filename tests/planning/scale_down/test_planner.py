@@ -179,7 +179,7 @@ def test_a_budget_whose_status_is_behind_its_spec_allows_nothing(observed, fate)
     assert fates(POOL, SPARE, node("n", "g", 8), pod("p", on="n"), edited) == {"n": fate}
 
 
-@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind.planning], ids=lambda kind: kind.resource)
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind.required], ids=lambda kind: kind.resource)
 def test_nothing_is_removed_while_a_kind_cannot_be_read(kind):
     snapshot = snapshot_of(POOL, node("n", "g", 8))
     snapshot.unknown[kind.struct] = "forbidden"

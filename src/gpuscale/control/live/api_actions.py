@@ -7,12 +7,13 @@ import msgspec
 
 from gpuscale.control.actions import Fresh
 from gpuscale.kube.client import ApiError, Client, path_of
-from gpuscale.model.codec import Json
+from gpuscale.model.codec import Json, to_plain
 from gpuscale.model.errors import ClusterError
 from gpuscale.model.json_repair import decode_repaired
 from gpuscale.model.kinds import KIND_OF
 from gpuscale.model.nodes import AVOID_TAINT, Node, avoid_taints
 from gpuscale.model.pods import Pod
+from gpuscale.model.provisioning import ProvisioningRequest, ProvisioningStatus
 from gpuscale.sources.live import Unusable, decode_live
 
 T = TypeVar("T", Node, Pod)
@@ -74,6 +75,24 @@ class ApiActions:
     def nominate(self, pod: Pod, node: str) -> None:
         path = path_of("v1", "pods", pod.name, pod.namespace, "status")
         self._patch_if_there(path, {"metadata": {"uid": pod.metadata.uid}, "status": {"nominatedNodeName": node}})
+
+    def set_request_status(self, request: ProvisioningRequest, status: ProvisioningStatus) -> None:
+        kind = KIND_OF[ProvisioningRequest]
+        for api_version in (f"{kind.group}/{version}" for version in kind.versions):
+            path = path_of(api_version, kind.plural, request.name, request.namespace)
+            if current := self._client.find(path):
+                seen = decode_live(kind, api_version, msgspec.json.encode(current))
+                if seen == request:
+                    meta = {"resourceVersion": current["metadata"]["resourceVersion"]}
+                    self._patch_unless_changed(f"{path}/status", {"metadata": meta, "status": to_plain(status)})
+                return
+
+    def _patch_unless_changed(self, path: str, patch: Json) -> None:
+        try:
+            self._client.patch(path, patch)
+        except ApiError as error:
+            if error.status not in (404, 409):
+                raise
 
     def _patch_if_there(self, path: str, patch: dict[str, object]) -> None:
         try:

@@ -2,7 +2,6 @@
 
 import logging
 import queue
-import re
 import threading
 import uuid
 
@@ -19,6 +18,7 @@ from gpuscale.model.meta import Namespaced, Object, rfc3339
 from gpuscale.model.nodes import Node
 from gpuscale.model.pods import Pod
 from gpuscale.model.snapshot import Snapshot
+from gpuscale.model.wording import without_times
 from gpuscale.planning.plan import Plan
 
 log = logging.getLogger(__name__)
@@ -63,8 +63,9 @@ class Events:
         said, explained = {}, {}
         explainer, budget = None, _PODS_PER_STEP
         for waiting in plan.waiting:
-            pod = self._snapshot.all(Pod)[waiting.pod]
-            key, timeless = f"pod/{pod.key}", _without_times(waiting.summary)
+            if (pod := self._snapshot.get(Pod, waiting.pod)) is None:
+                continue  # it is only expected
+            key, timeless = f"pod/{pod.key}", without_times(waiting.summary)
             said[key], (before, at) = self._said.get(key, ""), self._explained.get(key, ("", 0.0))
             explained[key] = before, at
             if (
@@ -76,8 +77,8 @@ class Events:
                 summary = explainer.explain_pod(pod).summary
                 message = f"{summary} No node is added: {waiting.summary}."
                 budget, explained[key] = budget - 1, (timeless, now)
-                if _without_times(message) != said[key]:
-                    said[key] = _without_times(message)
+                if without_times(message) != said[key]:
+                    said[key] = without_times(message)
                     self._post(pod, "NotTriggerScaleUp", message, now)
         for kept in plan.kept:
             key = f"node/{kept.node}"
@@ -117,8 +118,3 @@ class Events:
                 self._client.create(path_of("v1", "events", namespace=event["metadata"]["namespace"]), event)
             except ClusterError as error:
                 log.debug("an event was dropped", extra={"error": str(error)})
-
-
-def _without_times(text: str) -> str:
-    """A countdown or an age that has moved on is no news."""
-    return re.sub(r"\b([0-9]+[dhms])+\b", "", text)

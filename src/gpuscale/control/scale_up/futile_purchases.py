@@ -119,7 +119,8 @@ class FutilePurchases:
                 continue
             request.judged = True
             if again := sorted(wanted.intersection(request.purpose.last_pods)):
-                why = self._why_not(again[0], request.node)
+                pod = decision.scale_up.expected.get(again[0]) or self._cluster.snapshot.all(Pod)[again[0]]
+                why = self._why_not(pod, request.node)
                 message = f"node {request.node} was bought for {again[0]}, and cannot run it: {why}"
                 self._postpone(managed, "does-not-fit", again, again, message, state)
             else:
@@ -139,11 +140,9 @@ class FutilePurchases:
         if retry := postpone(managed, reason, names, message, wait, state.now, size=size):
             self._record(futile_purchase(managed.group.name, retry, pods, state.now))
 
-    def _why_not(self, pod: str, node: str) -> str:
+    def _why_not(self, pod: Pod, node: str) -> str:
         cluster = self._cluster
-        answer = cluster.filters.check(
-            cluster.pod_classes.class_of(cluster.snapshot.all(Pod)[pod]), cluster.nodes[node]
-        )
+        answer = cluster.filters.check(cluster.pod_classes.class_of(pod), cluster.nodes[node])
         return (
             str(answer)
             if isinstance(answer, Refusal)

@@ -67,7 +67,7 @@ class RequestTracker:
     def review(self, decision: Decision, state: ClusterState) -> bool:
         """Look for what is bought or kept in vain. Returns whether the plan must be made again."""
         acted_on = {name: managed for name, managed in self._groups.items() if self._groups.acts_on(name)}
-        again = self._unscheduled.review(decision.scale_up.schedulable, state, acted_on, state.now)
+        again = self._unscheduled.review(decision.scale_up, state, acted_on, state.now)
         for managed, group in self._groups.with_infos(state):
             managed.requests.assign(each for each in decision.scale_up.nominations if each.group == group.name)
             if group.name in acted_on:

@@ -15,6 +15,8 @@ from gpuscale.model.config import PolicySpec, RetryReason
 from gpuscale.model.duration import show_duration
 from gpuscale.model.pods import Pod
 from gpuscale.model.snapshot import Snapshot
+from gpuscale.planning.scale_up.expected_pods import is_still_expected
+from gpuscale.planning.scale_up.result import ScaleUpResult
 
 _PATIENCE = 360.0
 """kube-scheduler tries a pod again after five minutes at the latest."""
@@ -46,17 +48,20 @@ class UnscheduledPods:
         self.due = math.inf
 
     def review(
-        self, schedulable: Mapping[str, str], state: ClusterState, groups: Mapping[str, ManagedGroup], now: float
+        self, planned: ScaleUpResult, state: ClusterState, groups: Mapping[str, ManagedGroup], now: float
     ) -> bool:
         """Returns whether the plan must be made again."""
-        ours = {key: node for key, node in schedulable.items() if state.nodes[node].group in groups}
+        ours = {key: node for key, node in planned.schedulable.items() if state.nodes[node].group in groups}
         waiting = {} if self._snapshot.staleness() else ours
-        self._pods.run(waiting.keys(), self._snapshot.pods_on("").__contains__, now)
+        self._pods.run(waiting.keys(), lambda key: key in self._snapshot.pods_on("") or key in planned.expected, now)
         self._nodes.run(set(waiting.values()), lambda name: name in state.nodes and not state.nodes[name].workload, now)
         late: dict[tuple[str, RetryReason, str], list[str]] = {}
         self.due = math.inf
         for key, node in waiting.items():
-            pod, group_info = self._snapshot.all(Pod)[key], state.groups[state.nodes[node].group]
+            pod, group_info = (
+                planned.expected.get(key) or self._snapshot.all(Pod)[key],
+                state.groups[state.nodes[node].group],
+            )
             credit = min(self._nodes.seconds.get(node, 0) - self._pods.seconds[key], _patience(group_info) * 0.9)
             left = _patience(group_info) - self._pods.seconds[key] - max(credit, 0)
             if left > 0.01:
@@ -79,6 +84,8 @@ class UnscheduledPods:
     def forget_settled(self, managed: ManagedGroup, now: float) -> None:
         def is_over(reason: RetryReason, name: str) -> bool:
             if reason not in ("not-tried", "not-scheduled", "does-not-fit"):
+                return False
+            if is_still_expected(name, self._snapshot):
                 return False
             pod = self._snapshot.get(Pod, name)
             return pod is None or not pod.pending or (reason == "not-tried" and was_tried(pod))

@@ -7,7 +7,7 @@ from gpuscale.model.patterns import matches_whole
 from gpuscale.model.pods import Pod
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.model.workloads import StatefulSet
-from gpuscale.scheduling.gangs import gang_of
+from gpuscale.scheduling.gangs.membership import gang_of
 
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 SAFE_VOLUMES = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"

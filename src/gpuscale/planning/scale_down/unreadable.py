@@ -11,9 +11,9 @@ from gpuscale.model.pods import Pod
 from gpuscale.model.policies import LimitRange, Namespace, PodDisruptionBudget, PriorityClass, RuntimeClass
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.model.storage import CSIDriver, CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
-from gpuscale.model.workloads import CoschedulingGroup, GangWorkload, PodGroup, StatefulSet, VolcanoGroup
+from gpuscale.model.workloads import CoschedulingGroup, GangWorkload, KaiGroup, PodGroup, StatefulSet, VolcanoGroup
 from gpuscale.planning.scale_down.blocking_pods import Blocker
-from gpuscale.scheduling.gangs import gang_of
+from gpuscale.scheduling.gangs.membership import gang_of
 from gpuscale.scheduling.node_info import NodeInfo
 
 _Reference = tuple[type[Object], str]
@@ -47,7 +47,7 @@ def _references(pod: Pod, snapshot: Snapshot) -> Iterator[_Reference]:
         yield StatefulSet, inside + owner.name
     if gang := gang_of(pod, snapshot):
         key = "/".join(gang.name.split("/")[:2])
-        yield from ((struct, key) for struct in (PodGroup, GangWorkload, CoschedulingGroup, VolcanoGroup))
+        yield from ((struct, key) for struct in (PodGroup, GangWorkload, CoschedulingGroup, VolcanoGroup, KaiGroup))
     extended = [status.extended_resource_claim_status] if status.extended_resource_claim_status else []
     if spec.resource_claims or extended:
         yield from ((DeviceClass, _ANY), (DeviceTaintRule, _ANY))

@@ -37,7 +37,7 @@ class Placer:
         self.expanders = Expanders(new_nodes, state)
         self._state = state
         self.upcoming = upcoming
-        self._nominated = nominated
+        self.nominated = nominated
         self._on_upcoming = FirstFit(self.cluster, upcoming)
         self._on_planned = FirstFit(self.cluster)
         self._seen: set[NodeInfo] = set()
@@ -63,6 +63,12 @@ class Placer:
     @cached_property
     def _with_ending(self) -> list[NodeInfo]:
         return [node for node in self.ready_nodes if self._state.nodes[node.name].has_ending_pods]
+
+    def price_if_idle(self, node: NodeInfo) -> float:
+        """What a node that is there, or upcoming, costs if no pod runs on it."""
+        state = self._state.nodes.get(node.name)
+        group = self.upcoming.get(node) or (state.group if state and not state.workload else "")
+        return next((option.cost / option.nodes for option in self.new_nodes.options if option.name == group), 0.0)
 
     def _place_on_ready(self, batch: Batch, preempting: bool) -> None:
         if not self.ready.place(batch) and self._with_ending:
@@ -95,7 +101,7 @@ class Placer:
         )
 
     def place(self, pods: Sequence[Pod], *, preempting: bool = True) -> list[Batch]:
-        kept, rest = self._keep_nominations(pods, self._nominated)
+        kept, rest = self._keep_nominations(pods, self.nominated)
         batches = batch_up(self.cluster, rest)
         for batch in batches:
             self._place_on_ready(batch, preempting)

@@ -14,15 +14,18 @@ from gpuscale.planning.placement.batches import Batch, batch_up, placements_of
 from gpuscale.planning.placement.headroom import HeadroomPod, headroom_name
 from gpuscale.planning.plan import NewNode, ScaleUp, Waiting, by_group
 from gpuscale.planning.scale_up.demand import NO_SCALE_UP, Demand, Excluded, headroom_demand, pending_pods, sort_pending
-from gpuscale.planning.scale_up.gangs import Shortfall, learn_for_gang, place_gang
+from gpuscale.planning.scale_up.expected_pods import ExpectedPod
+from gpuscale.planning.scale_up.gangs import GangPlacer, Shortfall
 from gpuscale.planning.scale_up.minimums import grow_to_limit_minimums, grow_to_min_sizes
 from gpuscale.planning.scale_up.new_nodes import NewNodes, PlannedNode
 from gpuscale.planning.scale_up.options import ExpansionOption
 from gpuscale.planning.scale_up.placer import Placer
+from gpuscale.planning.scale_up.progress import progress_on
+from gpuscale.planning.scale_up.provisioning import NO_ROOM, ON_THE_WAY, PROVISIONING_REQUEST, USABLE, Progress
 from gpuscale.planning.scale_up.reasons import explain_wait
 from gpuscale.planning.scale_up.result import ScaleUpResult
 from gpuscale.planning.scale_up.upcoming import add_upcoming_nodes, match_nominations, nominated_nodes
-from gpuscale.scheduling.gangs import Gang
+from gpuscale.scheduling.gangs.gang import Gang
 from gpuscale.scheduling.node_info import NodeInfo
 
 _Placements = Mapping[NodeInfo, Sequence[Pod]]
@@ -43,6 +46,11 @@ class _ScaleUp:
         self._pending = sort_pending(pods, cluster.snapshot, state, memory)
         self._gang_names = {pod.key: each.gang.name for each in self._pending.demands if each.gang for pod in each.pods}
         self._waiting = list(self._pending.waiting)
+        self._progress = dict(self._pending.stalled)
+        demands = (*self._pending.demands, *self._pending.booked, *self._pending.checks)
+        self._expected: dict[str, Pod] = {p.key: p for each in demands for p in each.pods if type(p) is ExpectedPod}
+        for pod in self._expected.values():
+            cluster.topology.expect(pod)
         self._broken_gangs: dict[str, int] = {}
         self._batches: dict[Batch, Excluded] = {}
         # The pods that replace evicted ones must not be judged against a node, and pods, that are about to go.
@@ -51,7 +59,7 @@ class _ScaleUp:
                 cluster.remove_node(node.info)
                 cluster.release_claims([pod for pod in node.pods if pod.metadata.deletion_timestamp])
         options = new_nodes.options
-        selective = [pod for pod in pods if pod.spec.node_selector or pod.spec.affinity]
+        selective = [pod for pod in (*pods, *self._expected.values()) if pod.spec.node_selector or pod.spec.affinity]
         for option in options if selective else ():
             option.assume_labels_for(selective)
         awaited = {nomination.node for nomination in memory.nominations}
@@ -65,7 +73,9 @@ class _ScaleUp:
     def run(self) -> ScaleUpResult:
         new_nodes, cluster = self._new_nodes, self._cluster
         notes = grow_to_min_sizes(new_nodes)
+        self._place_booked()
         self._place_pending()
+        self._check_capacity()
         notes += self._placer.expanders.notes
         self._report_waiting()
         self._place_expendable()
@@ -80,7 +90,9 @@ class _ScaleUp:
         for each in planned[for_pods:]:
             new_nodes.add(each.option)
         growing = {self._gang_names.get(key) for key in self._batching}
-        broken = {name: need for name, need in self._broken_gangs.items() if name not in growing}
+        broken = {
+            name: need for name, need in (self._moved_gangs(pods) | self._broken_gangs).items() if name not in growing
+        }
         return ScaleUpResult(
             scale_ups=scale_ups,
             waiting=[each for each in self._waiting if each.pod not in self._batching],
@@ -95,7 +107,36 @@ class _ScaleUp:
             broken_gangs=broken,
             occupied={node.name for node in everything},
             schedulable=self._schedulable(pods),
+            expected=self._expected,
+            requests=self._progress,
         )
+
+    def _place_booked(self) -> None:
+        for demand in self._pending.booked:
+            with self._new_nodes.excluding(demand.excluded):
+                batches = self._placer.place(demand.pods)
+            for batch in batches:
+                summary = f"the room that ProvisioningRequest {demand.request} booked is gone, for now"
+                self._wait([p for p in batch.unplaced if p.key not in self._expected], PROVISIONING_REQUEST, summary)
+                batch.pods = batch.pods[: batch.done]
+                self._batches[batch] = demand.excluded
+
+    def _check_capacity(self) -> None:
+        for demand in self._pending.checks:
+            mark = self._cluster.mark()
+            with self._new_nodes.excluding(demand.excluded):
+                outcome = GangPlacer(self._placer, demand, demand.gang).place() if demand.gang else []
+            if not isinstance(outcome, Shortfall) and self._note_progress(demand, outcome).reason == USABLE:
+                self._batches |= dict.fromkeys(outcome, demand.excluded)
+                continue
+            self._cluster.roll_back(mark)
+            summary = f"the nodes that are up have no room for its {counted(len(demand.pods), 'pod')}, and it adds none"
+            self._progress[demand.request] = Progress(NO_ROOM, summary)
+            self._wait(demand.pods, PROVISIONING_REQUEST, f"for ProvisioningRequest {demand.request}, {summary}")
+
+    def _note_progress(self, demand: Demand, batches: Sequence[Batch]) -> Progress:
+        self._progress[demand.request] = progress_on(placements_of(batches), self._placer.queued, self._state)
+        return self._progress[demand.request]
 
     def _place_pending(self) -> None:
         """The demands that every group may grow for come first."""
@@ -121,8 +162,9 @@ class _ScaleUp:
         return not gang.unmodelled and demand.at_least <= len(demand.pods)
 
     def _place_together(self, demands: list[Demand]) -> list[Batch] | None:
-        """That packs best. None where it leaves a gang short, or limits bite and priorities must decide."""
-        if any(demand.gang and demand.gang.topology_key for demand in demands):
+        """That packs best. None where it leaves a gang short or split, or limits bite and priorities must decide."""
+        gangs = {each.gang.name: GangPlacer(self._placer, each, each.gang) for each in demands if each.gang}
+        if any(demand.request for demand in demands) or any(gang.is_constrained for gang in gangs.values()):
             return None
         new_nodes, mark = self._new_nodes, self._cluster.mark()
         pods = [pod for demand in sorted(demands, key=lambda each: not each.gang) for pod in demand.pods]
@@ -133,7 +175,12 @@ class _ScaleUp:
         contested = len({pod.priority for pod in pods}) > 1 and any(
             batch.left and any(new_nodes.fit(option, batch) for option in new_nodes.options) for batch in batches
         )
-        if not contested and all(len(d.pods) - short[d.gang.name] >= d.at_least for d in demands if d.gang):
+        nodes: dict[str | None, list[NodeInfo]] = {}
+        for node, its in placements_of(batches).items() if gangs else ():
+            for name in {self._gang_names.get(pod.key) for pod in its}:
+                nodes.setdefault(name, []).append(node)
+        whole = all(len(d.pods) - short[d.gang.name] >= d.at_least for d in demands if d.gang)
+        if whole and not contested and not any(gang.is_split(nodes.get(name, ())) for name, gang in gangs.items()):
             return batches
         self._cluster.roll_back(mark)
         return None
@@ -141,27 +188,43 @@ class _ScaleUp:
     def _place_by_priority(self, demands: list[Demand]) -> list[Batch]:
         batches: list[Batch] = []
         loose = [pod for demand in demands if not demand.gang for pod in demand.pods]
-        for priority in sorted({pod.priority for demand in demands for pod in demand.pods}, reverse=True):
+        for priority in sorted({pod.priority for demand in demands for pod in demand.pods} | {0}, reverse=True):
             for demand in demands:
-                if demand.gang and max(pod.priority for pod in demand.pods) == priority:
+                if demand.gang and max((pod.priority for pod in demand.pods), default=0) == priority:
                     batches += self._place_gang(demand, demand.gang)
             batches += self._placer.place([pod for pod in loose if pod.priority == priority])
         return batches
 
     def _place_gang(self, demand: Demand, gang: Gang) -> list[Batch]:
-        outcome = place_gang(self._placer, demand, gang.topology_key)
+        placer = GangPlacer(self._placer, demand, gang)
+        with self._new_nodes.adding_for(demand.reason):
+            outcome = placer.place()
         if not isinstance(outcome, Shortfall):
+            if demand.request:
+                self._note_progress(demand, outcome)
+            tried = {pod.key for batch in outcome for pod in batch.pods}
+            apart = [pod for pod in demand.pods if pod.key not in tried]
+            self._wait(apart, "gang-does-not-fit", f"it has no room near the rest of gang {gang.name}")
             return outcome
-        if option := learn_for_gang(self._placer, demand):
+        if option := placer.learn():
             self._wait(demand.pods, "node-starting", _learning(option))
+            self._progress |= {demand.request: Progress(ON_THE_WAY, _learning(option))} if demand.request else {}
         else:
             self._break(demand, gang, outcome)
         return []
 
     def _break(self, demand: Demand, gang: Gang, shortfall: Shortfall) -> None:
         self._broken_gangs[gang.name] = demand.at_least
-        summary = f"gang {gang.name} cannot be completed: {shortfall.reason}"
+        summary = f"{'' if demand.request else 'gang '}{gang.name} cannot be completed: {shortfall.reason}"
+        self._progress |= {demand.request: Progress(NO_ROOM, shortfall.reason)} if demand.request else {}
         self._wait(demand.pods, "gang-does-not-fit", summary, shortfall.obstacles)
+
+    def _moved_gangs(self, placements: _Placements) -> dict[str, int]:
+        """Those that wait for other nodes, and have left some that were bought for them."""
+        left = {name for node, each in self._matched.items() if node not in placements for name in each.gangs}
+        coming = (pods for node, pods in placements.items() if node.is_template or node in self._upcoming)
+        left &= {self._gang_names.get(pod.key) for pods in coming for pod in pods} if left else set()
+        return {each.gang.name: each.at_least for each in self._pending.demands if each.gang and each.gang.name in left}
 
     def _report_waiting(self) -> None:
         learning = {}
@@ -216,6 +279,7 @@ class _ScaleUp:
 
     def _schedulable(self, placements: _Placements) -> dict[str, str]:
         found, incomplete = {}, set()
+        promised = {pod.key for each in (*self._pending.booked, *self._pending.checks) for pod in each.pods}
         for info, pods in placements.items():
             node = self._state.nodes.get(info.name)
             for pod in pods:
@@ -223,7 +287,13 @@ class _ScaleUp:
                 waits = pod.key in self._placer.queued or (
                     node and node.has_ending_pods and pod.status.nominated_node_name
                 )
-                if node and info is node.info and not waits and pod.key not in self._batching:
+                if (
+                    node
+                    and info is node.info
+                    and not waits
+                    and pod.key not in self._batching
+                    and pod.key not in promised
+                ):
                     found[pod.key] = info.name
                 elif pod.key in self._gang_names:
                     incomplete.add(self._gang_names[pod.key])

@@ -8,6 +8,7 @@ from gpuscale.clusterstate.memory import Nomination
 from gpuscale.model.pods import Pod
 from gpuscale.planning.placement.headroom import HeadroomPod
 from gpuscale.planning.plan import ScaleUp, Waiting
+from gpuscale.planning.scale_up.provisioning import Progress
 from gpuscale.scheduling.node_info import NodeInfo
 
 
@@ -29,8 +30,12 @@ class ScaleUpResult:
     """For nodes that were asked for already."""
     new_nodes: Sequence[Nomination] = ()
     broken_gangs: Mapping[str, int] = field(default_factory=dict)
-    """Gangs that cannot be completed, each with how many members it needs."""
+    """Gangs that cannot be completed on the nodes bought for them, each with how many members it needs."""
     occupied: AbstractSet[str] = frozenset()
     """The nodes that pending pods or headroom were placed on."""
     schedulable: Mapping[str, str] = field(default_factory=dict)
     """Pending pods that the scheduler could bind now, each with a node that has room for it."""
+    expected: Mapping[str, Pod] = field(default_factory=dict)
+    """The pods that were planned for and do not exist yet."""
+    requests: Mapping[str, Progress] = field(default_factory=dict)
+    """For each ProvisioningRequest that is not provisioned yet."""

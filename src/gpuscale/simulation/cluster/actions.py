@@ -6,6 +6,7 @@ from gpuscale.control.actions import Fresh
 from gpuscale.model.meta import Taint
 from gpuscale.model.nodes import AVOID_TAINT, Node, avoid_taints
 from gpuscale.model.pods import Pod
+from gpuscale.model.provisioning import ProvisioningRequest, ProvisioningStatus
 from gpuscale.scheduling.pdbs import PdbTracker
 from gpuscale.scheduling.refusal import Refusal
 from gpuscale.simulation.cluster.controllers import Controllers
@@ -45,6 +46,9 @@ class SimulatedActions:
     def nominate(self, pod: Pod, node: str) -> None:
         if current := self._snapshot.get(Pod, pod.key):
             self._snapshot.put(replace(current, status=replace(current.status, nominated_node_name=node)))
+
+    def set_request_status(self, request: ProvisioningRequest, status: ProvisioningStatus) -> None:
+        self._controllers.provisioning.put(replace(request, status=status))
 
     def evict(self, pod: Pod, version: str) -> bool:
         if isinstance(PdbTracker(self._snapshot).evictions_needed([pod]), Refusal):

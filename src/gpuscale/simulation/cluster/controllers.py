@@ -12,6 +12,7 @@ from gpuscale.model.meta import Condition, moment
 from gpuscale.model.pods import Pod, PodStatus
 from gpuscale.simulation.clock import LONGEST
 from gpuscale.simulation.cluster import claims
+from gpuscale.simulation.cluster.provisioning import Provisioning
 from gpuscale.simulation.cluster.world import World
 from gpuscale.simulation.workload.jobs import Job
 
@@ -35,7 +36,8 @@ class Controllers:
     def __init__(self, world: World, jobs: Iterable[Job]) -> None:
         self._world = world
         self.arrived: list[Progress] = []
-        self.busy_until = world.clock.now
+        self.provisioning = Provisioning(world)
+        self.busy_until = world.clock.now + self.provisioning.last_arrival
         """When the last arrival or ending that is known so far comes."""
         self._by_pod: dict[str, Progress] = {}
         for pod in list(world.snapshot.all(Pod).values()):
@@ -110,7 +112,7 @@ class Controllers:
         progress.key = pod.key
         progress.pods_made += 1
         self._by_pod[pod.key] = progress
-        world.put_pod(pod)
+        world.put_pod(self.provisioning.gated(pod))
 
     def _run(self, progress: Progress) -> None:
         if not progress.job.is_service:

@@ -12,9 +12,11 @@ from gpuscale.model.meta import Condition
 from gpuscale.model.pods import Pod
 from gpuscale.scheduling.cluster import Cluster
 from gpuscale.scheduling.dra.allocator import DeviceAllocation
-from gpuscale.scheduling.gangs import Gang, gang_of, held_back, members_on_nodes
+from gpuscale.scheduling.gangs.gang import Gang
+from gpuscale.scheduling.gangs.membership import gang_of, members_on_nodes
 from gpuscale.scheduling.node_info import NodeInfo
 from gpuscale.scheduling.pod_classes import PodClass
+from gpuscale.scheduling.queues.holds import Holds
 from gpuscale.simulation.cluster.claims import allocations
 from gpuscale.simulation.cluster.controllers import Controllers
 from gpuscale.simulation.cluster.preemption import choose_victims
@@ -51,9 +53,8 @@ class Scheduler:
             return
         cluster.sync()
         nodes = [cluster.nodes[name] for name in sorted(cluster.nodes)]
-        queue = sorted(
-            (pod for pod in pending if not held_back(pod, snapshot)), key=lambda p: (-p.priority, p.metadata.created)
-        )
+        holds = Holds(snapshot)
+        queue = sorted((pod for pod in pending if not holds.on(pod)), key=lambda p: (-p.priority, p.metadata.created))
         placements: list[_Placement] = []
         self._reserved, self._hopeless = {}, set()
         with cluster.trial():
@@ -69,7 +70,8 @@ class Scheduler:
         cluster = self._cluster
         turns: dict[Gang | str, list[Pod]] = {}
         for pod in pods:
-            turns.setdefault(gang_of(pod, cluster.snapshot) or pod.key, []).append(pod)
+            gang = gang_of(pod, cluster.snapshot)
+            turns.setdefault(gang if gang and (gang.enforced or gang.topology_key) else pod.key, []).append(pod)
             # A nomination keeps room, though not DRA devices, from pods of this priority and lower.
             if node := cluster.nodes.get(pod.status.nominated_node_name):
                 cluster.occupy(cluster.pod_classes.class_of(pod), [pod], node)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from gpuscale.model import workloads
 from gpuscale.model.duration import Duration
 from gpuscale.model.errors import InputError
+from gpuscale.model.meta import Namespaced
 from gpuscale.model.pods import Pod
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.model.wording import nearest
@@ -87,6 +88,13 @@ def take_jobs(snapshot: Snapshot, timed: Mapping[Owner, Mapping[str, str]]) -> l
         jobs.append(Job(pod, 0 if pod.spec.node_name else arrival, duration, runs))
         snapshot.remove(Pod, pod.key)
     return jobs
+
+
+def arrival_of(obj: Namespaced) -> float:
+    try:
+        return _timing(obj.metadata.annotations)[0]
+    except InputError as error:
+        raise InputError(f"{type(obj).__name__}/{obj.key}: {error}") from None
 
 
 def stock_outs(annotations: Mapping[str, str]) -> Spans:

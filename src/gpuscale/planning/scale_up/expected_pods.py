@@ -1,0 +1,88 @@
+"""Pods that will be made once there is room for them."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from gpuscale.hardware.accelerators import is_accelerator
+from gpuscale.model.admission import admit
+from gpuscale.model.meta import Namespaced, ObjectMeta, Toleration
+from gpuscale.model.operators import VolcanoJob
+from gpuscale.model.pods import Container, Pod, PodSpec, PodTemplate, Resources
+from gpuscale.model.provisioning import ProvisioningRequest
+from gpuscale.model.quantity import Quantity, is_extended
+from gpuscale.model.snapshot import Snapshot
+from gpuscale.model.workloads import VolcanoGroup
+from gpuscale.scheduling.queues.holds import Holds
+
+MOST_PODS = 20_000
+"""For one request or group."""
+_MAKE_PODS_ANYWAY = ("apps/v1", "batch/v1", "v1")
+
+
+class ExpectedPod(Pod, frozen=True):
+    """It exists only in the scheduler model. Its name is its source's, a colon, which no real pod has, and more."""
+
+
+def expected_pods(source: Namespaced, role: str, template: PodTemplate, count: int, snapshot: Snapshot) -> list[Pod]:
+    # Kueue's topology annotations are about the pods of one template.
+    labels = {"kueue.x-k8s.io/podset": role} | template.metadata.labels
+    meta = ObjectMeta(
+        namespace=source.namespace,
+        labels=labels,
+        annotations=template.metadata.annotations,
+        creation_timestamp=source.metadata.creation_timestamp,
+    )
+    spec = admit(Pod(meta, replace(template.spec, scheduling_gates=(), node_name="")), snapshot).spec
+    return [ExpectedPod(replace(meta, name=f"{source.name}:{role}-{i}"), spec) for i in range(count)]
+
+
+def is_still_expected(key: str, snapshot: Snapshot) -> bool:
+    source, colon, _ = key.partition(":")
+    request, group = snapshot.get(ProvisioningRequest, source), snapshot.get(VolcanoGroup, source)
+    return bool(colon and ((request and not request.is_over) or (group and group.status.phase == "Pending")))
+
+
+def awaited_by_volcano(snapshot: Snapshot, holds: Holds) -> Iterator[Pod]:
+    """A Job makes no pods until Volcano finds the cluster large enough."""
+    for key, group in snapshot.all(VolcanoGroup).items():
+        owner = group.metadata.controller
+        if group.status.phase != "Pending" or group.metadata.deletion_timestamp:
+            continue
+        # One of a Deployment that is scaled to zero stays Pending for ever.
+        if (owner and owner.api_version in _MAKE_PODS_ANYWAY) or key in holds.volcano.pods:
+            continue
+        job = snapshot.get(VolcanoJob, f"{group.namespace}/{owner.name}") if owner and owner.kind == "Job" else None
+        pod_sets = [(t.name, t.template, t.replicas) for t in job.spec.tasks] if job else list(_shared_out(group))
+        if key in holds.volcano.held_groups or sum(max(count, 0) for _, _, count in pod_sets) > MOST_PODS:
+            continue
+        left = max(group.spec.min_member, 1)
+        for role, template, count in pod_sets:
+            notes = template.metadata.annotations | {"scheduling.k8s.io/group-name": group.name}
+            priority = template.spec.priority_class_name or group.spec.priority_class_name
+            spec = replace(template.spec, scheduler_name="volcano", priority_class_name=priority)
+            member = PodTemplate(replace(template.metadata, annotations=notes), spec)
+            yield from expected_pods(group, role, member, min(count, left), snapshot)
+            left -= min(max(count, 0), left)
+
+
+def _shared_out(group: VolcanoGroup) -> Iterator[tuple[str, PodTemplate, int]]:
+    """Only the sum is known. Members that the GPUs do not divide among are taken to be launchers and the like."""
+    total = {name: q for name, q in (group.spec.min_resources or {}).items() if q.nano > 0}
+    members = min(max(group.spec.min_member, 1), MOST_PODS + 1)
+    devices = {
+        name: q.units
+        for name, q in total.items()
+        if is_extended(name) and not name.startswith(("count/", "requests.", "limits."))
+    }
+    gpus = [count for name, count in devices.items() if is_accelerator(name)]
+    workers = next(n for n in range(members, 0, -1) if all(count % n == 0 for count in gpus))
+    each: dict[str, Quantity] = {
+        name: Quantity(f"{total[name].nano // members // 10**6}m") for name in ("cpu", "memory") if name in total
+    }
+    with_devices = each | {name: Quantity(-(-count // workers)) for name, count in devices.items()}
+    for role, requests, count in (("worker", with_devices, workers), ("other", each, members - workers)):
+        tolerations = tuple(Toleration(name, "Exists") for name in requests if name in devices)
+        if total:
+            spec = PodSpec((Container(role, resources=Resources(requests)),), tolerations=tolerations)
+            yield role, PodTemplate(spec=spec), count

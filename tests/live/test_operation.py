@@ -3,6 +3,7 @@ import re
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import yaml
@@ -71,7 +72,7 @@ def test_a_group_that_another_autoscaler_touches_is_a_dry_run_until_taken_over(p
     controller = run_controller()
     plane.create(rules(NEVER), sandbox("l4", gpus=L4), pod("first", owner=None, gpus=1))
     all_running(plane, 1)
-    plane.kubectl("taint", "node", "l4-0", "DeletionCandidateOfClusterAutoscaler=1:PreferNoSchedule")
+    plane.kubectl("taint", "node", "l4-0", f"DeletionCandidateOfClusterAutoscaler={int(time.time())}:PreferNoSchedule")
     eventually(lambda: conditions(plane, "l4")["SoleAutoscaler"]["status"] == "False", "the condition")
     plane.create(pod("second", owner=None, gpus=1))
     eventually(lambda: any(record.get("dryRun") for record in controller.records("scale-up")), "the dry run")

@@ -73,7 +73,7 @@ def test_each_piece_comes_from_the_most_trusted_source():
         "cpu": (1, "declared"),
         "memory": (2, "learned"),
         "ephemeral-storage": (3, "provider"),
-        "pods": (110, "catalog"),
+        "pods": (58, "catalog"),
     }
 
 

@@ -4,6 +4,7 @@ import re
 from functools import cache
 from typing import Any, NamedTuple
 
+from gpuscale.hardware.reservations import on_aks, on_eks, on_gke
 from gpuscale.model.quantity import Quantity
 
 NEURON_CORE = "aws.amazon.com/neuroncore"
@@ -46,23 +47,14 @@ class InstanceType(NamedTuple):
     gibibytes: int
     architecture: str = "amd64"
     gke: str = ""
+    eni_pods: int = 0
+    """On AWS, the pods that it has addresses for."""
 
     def allocatable(self) -> dict[str, Quantity]:
-        """An estimate on the low side: GKE's reservations, the largest of the three clouds', on 97% of the memory."""
-        cpu = _tiered(self.cpus, ((1, 0.06), (1, 0.01), (2, 0.005), (1e9, 0.0025)))
-        memory = _tiered(self.gibibytes, ((4, 0.25), (4, 0.2), (8, 0.1), (112, 0.06), (1e9, 0.02)))
-        return {
-            "cpu": Quantity(f"{round((self.cpus - cpu) * 1000)}m"),
-            "memory": Quantity(f"{int((self.gibibytes * 0.97 - memory) * 1024) - 100}Mi"),
-        }
-
-
-def _tiered(amount: float, tiers: tuple[tuple[float, float], ...]) -> float:
-    total = 0.0
-    for width, rate in tiers:
-        total += min(amount, width) * rate
-        amount -= min(amount, width)
-    return total
+        """An estimate on the low side, by the defaults of its cloud's Kubernetes service, or else by GKE's."""
+        if self.cloud == "aws":
+            return on_eks(self.cpus, self.gibibytes << 10, self.eni_pods)
+        return (on_aks if self.cloud == "azure" else on_gke)(self.cpus, self.gibibytes << 10)
 
 
 @cache
@@ -110,8 +102,13 @@ def find_instance_type(name: str) -> InstanceType | None:
     if name:
         for cloud, types in _data()["instances"].items():
             if name in types:
-                return InstanceType(cloud, *types[name])
+                return InstanceType(cloud, *types[name])._replace(eni_pods=_eni_pods().get(name, 0))
     return None
+
+
+@cache
+def _eni_pods() -> dict[str, int]:
+    return {name: int(pods) for pods, names in _data()["eni_pods"].items() for name in names}
 
 
 def neuron_allocatable(name: str) -> dict[str, Quantity]:
@@ -120,4 +117,4 @@ def neuron_allocatable(name: str) -> dict[str, Quantity]:
         return {}
     chips, cores, cpus, gibibytes = _data()["neuron"][name]
     devices = {"aws.amazon.com/neuron": chips, NEURON_CORE: cores}
-    return InstanceType("aws", "", 0, cpus, gibibytes).allocatable() | {k: Quantity(n) for k, n in devices.items() if n}
+    return on_eks(cpus, gibibytes << 10, _eni_pods()[name]) | {k: Quantity(n) for k, n in devices.items() if n}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from gpuscale.hardware.catalog import InstanceType
+from gpuscale.hardware.reservations import on_gke
 from gpuscale.model.meta import Taint
 from gpuscale.model.quantity import Quantity
 from gpuscale.providers.interface import ProviderError
@@ -48,5 +48,5 @@ def below(prefix: str, tags: Mapping[str, str]) -> dict[str, str]:
 
 
 def estimated_allocatable(cpus: int, mebibytes: int) -> dict[str, Quantity]:
-    """For a machine that the catalog lacks, with the reservations that the catalog assumes."""
-    return InstanceType("", "", 0, cpus, max(mebibytes // 1024, 1)).allocatable()
+    """For a machine that the catalog lacks, with GKE's reservations."""
+    return on_gke(cpus, max(mebibytes, 1024))

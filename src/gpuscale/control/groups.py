@@ -154,7 +154,8 @@ class ManagedGroup:
             self.provider_error = f"its provider fails: {error}"
             self._template_at = -math.inf if self.template is None else self._template_at
             return
-        if not self._wrote and self.report and report.target != self.report.target:
+        expected = self._wrote or report.updating or (self.report and self.report.updating)
+        if not expected and self.report and report.target != self.report.target:
             self._outside_resizes.append(now)
         self._outside_resizes = [at for at in self._outside_resizes if now - at < _OUTSIDE_RESIZE_WINDOW]
         self.report, self.provider_error, self._wrote = report, "", False

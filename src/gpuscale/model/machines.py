@@ -37,3 +37,5 @@ class GroupReport:
     """The provider would refuse to delete a machine below this target just now, so no drain is begun for it."""
     floor_reason: str = ""
     """Why, if the provider says."""
+    updating: bool = False
+    """The cloud is replacing the machines, and moves the target as it goes. That is no sign of a rival."""

@@ -26,6 +26,7 @@ def test_aws_finds_this_clusters_empty_groups(gpuscale, aws):
     assert {name: spec["nodeSelector"] for name, spec in found.items()} == {n: {"pool": n} for n in ("l4", "system")}
     assert (found["l4"]["provider"], found["l4"]["maxSize"]) == (empty, 6)
     assert found["l4"]["scaleDown"] == {"unneededTime": "2m0s"}
+    assert "allocatable" not in found["l4"]["template"]  # an estimate would outrank what its nodes show
     assert bought(gpuscale, result.out, pods("model", 2, gpus=1)) == {"l4": 2}
 
     told = autoscaler(f"--node-group-auto-discovery=asg:tag={TAG}enabled=true,{TAG}prod")

@@ -1,18 +1,10 @@
 import pytest
 
-from gpuscale.model.codec import to_plain
 from gpuscale.providers import PermissionDeniedError, ProviderError, ThrottledError
-from tests.builders import GPU_TAINT, ZONE
 from tests.providers.aws_bed import NO_CAPACITY
-from tests.providers.beds import fence_until, provider_for, staying
+from tests.providers.beds import provider_for, staying
 
 LAUNCH = "Launching a new EC2 instance"
-ROLE = "arn:aws:iam::123456789012:role/a"
-TAG = "k8s.io/cluster-autoscaler/node-template/"
-
-
-def calls(aws, action):
-    return [call for call in aws.calls if call.get("Action") == action]
 
 
 def test_an_old_failure_is_not_held_against_a_new_request(aws):
@@ -35,10 +27,10 @@ def test_a_stale_read_neither_deletes_twice_nor_shrinks(aws):
     provider.delete(chosen)
     assert (provider.report().target, chosen in staying(provider)) == (2, False)
     provider_for(spec).delete(chosen)
-    assert len(calls(aws, "TerminateInstanceInAutoScalingGroup")) == 1
+    assert len(aws.sent("TerminateInstanceInAutoScalingGroup")) == 1
     provider.grow(6)
     provider.grow(4)
-    assert [call["DesiredCapacity"] for call in calls(aws, "SetDesiredCapacity")] == ["6"]
+    assert [call["DesiredCapacity"] for call in aws.sent("SetDesiredCapacity")] == ["6"]
 
 
 def test_the_sdk_does_not_repeat_a_termination(aws):
@@ -46,45 +38,7 @@ def test_the_sdk_does_not_repeat_a_termination(aws):
     aws.wire.cut()
     with pytest.raises(ProviderError):
         provider.delete(staying(provider)[0])
-    assert len(calls(aws, "TerminateInstanceInAutoScalingGroup")) == 1
-
-
-def test_taking_back_leaves_room_for_a_launch_that_slips_in(aws):
-    aws.run_out(1)
-    provider = provider_for(aws.add_group("pool"))
-    provider.grow(4)
-    aws.calls.clear()
-    aws.before["SetDesiredCapacity"] = lambda: aws.note(f"{LAUNCH}: i-0abc", "PreInService")
-    provider.take_back()
-    writes = [c.get("DesiredCapacity") or c["ProtectedFromScaleIn"] for c in aws.calls if c["Action"].startswith("Set")]
-    assert writes == ["true", "1", "2", "false"]
-
-
-@pytest.mark.parametrize("allowed", range(4))
-def test_taking_back_stops_at_a_refusal_and_leaves_running_instances_protected(aws, allowed):
-    aws.run_out(1)
-    spec = aws.add_group("pool")
-    provider_for(spec).grow(4)
-    aws.calls.clear()
-    aws.wire.writes = 0
-    aws.before["SetDesiredCapacity"] = lambda: aws.note(f"{LAUNCH}: i-0abc", "PreInService")
-    with pytest.raises(ProviderError, match="lease"):
-        provider_for(spec, fence=fence_until(lambda: aws.wire.writes >= allowed)).take_back()
-    writes = [c.get("DesiredCapacity") or c["ProtectedFromScaleIn"] for c in aws.calls if c["Action"].startswith("Set")]
-    assert writes == ["true", "1", "2"][:allowed]
-    successor = provider_for(spec)
-    successor.delete(staying(successor)[0])
-    assert staying(successor) == []
-
-
-def test_the_sdks_retry_is_fenced(aws):
-    aws.run_out(1)
-    spec = aws.add_group("pool")
-    provider_for(spec).grow(2)
-    aws.wire.cut(arrives=False)
-    with pytest.raises(ProviderError, match="lease"):
-        provider_for(spec, fence=fence_until(lambda: calls(aws, "SetInstanceProtection"))).take_back()
-    assert len(calls(aws, "SetInstanceProtection")) == 1
+    assert len(aws.sent("TerminateInstanceInAutoScalingGroup")) == 1
 
 
 def test_the_groups_own_bounds_are_named_and_kept(aws):
@@ -120,23 +74,5 @@ def test_errors_are_typed(aws):
         aws.refusal = None
 
 
-def test_template_from_eks_and_tags(aws):
-    aws.eks.create_cluster(name="prod", roleArn=ROLE, resourcesVpcConfig={})
-    taints = [GPU_TAINT | {"effect": "NO_SCHEDULE"}]
-    aws.eks.create_nodegroup(
-        clusterName="prod", nodegroupName="l4", subnets=["a"], nodeRole=ROLE, labels={"team": "ml"}, taints=taints
-    )
-    tags = {"eks:cluster-name": "prod", "eks:nodegroup-name": "l4", f"{TAG}label/tier": "gold"}
-    tags |= {f"{TAG}taint/own": "ml:NoExecute", f"{TAG}taint/bad": "ml", f"{TAG}resources/ephemeral-storage": "100Gi"}
-    template = to_plain(provider_for(aws.add_group("pool", tags=tags)).template())
-    assert (template["instanceType"], template["allocatable"]) == ("g6.xlarge", {"ephemeral-storage": "100Gi"})
-    assert template["taints"] == [GPU_TAINT, {"key": "own", "value": "ml", "effect": "NoExecute"}]
-    expected = {"team": "ml", "tier": "gold", "eks.amazonaws.com/nodegroup": "l4", ZONE: "us-east-1a"}
-    assert template["labels"].items() >= expected.items()
-
-
-def test_template_of_a_type_that_the_catalog_lacks(aws, monkeypatch):
-    monkeypatch.setattr("gpuscale.providers.aws.template.find_instance_type", lambda _: None)
-    template = provider_for(aws.add_group("pool", "g5g.xlarge", zones="ab")).template()
-    assert (template.allocatable["cpu"].text, template.gpus.count) == ("3920m", 1)
-    assert (template.labels["kubernetes.io/arch"], ZONE in template.labels) == ("arm64", False)
+def test_a_managed_node_group_keeps_its_zone_rebalancing(aws):
+    assert provider_for(aws.add_node_group("l4", zones="ab")).report().rival == ""

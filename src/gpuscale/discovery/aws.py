@@ -60,7 +60,7 @@ def _pool(aws: Aws, group: "AutoScalingGroupTypeDef", nodes: dict[str, Node]) ->
         tags.get("eks:nodegroup-name") or tags.get("alpha.eksctl.io/nodegroup-name") or name,
         [nodes[provider_id] for provider_id in instances_of(group) if provider_id in nodes],
         ProviderSpec(aws=AwsProvider(name, aws.reader.meta.region_name)),
-        template_of(aws, group),
+        template_of(aws, group, to_declare=True),
         (group["MinSize"], group["MaxSize"]),
         autoscaler_id=name,
         options=below(f"{TEMPLATE_TAG}autoscaling-options/", tags),

@@ -1,12 +1,13 @@
-"""The SDK's clients, with short time-outs and its errors turned into ours."""
+"""The SDK's clients, shared by all groups, with short time-outs and its errors turned into ours."""
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
-from typing import TYPE_CHECKING, TypeVar
+from contextvars import ContextVar
+from functools import cache
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 import boto3
-from botocore.client import BaseClient
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, NoRegionError
 
@@ -19,11 +20,12 @@ if TYPE_CHECKING:
     from mypy_boto3_ec2 import EC2Client
     from mypy_boto3_eks import EKSClient
 
-_Client = TypeVar("_Client", bound=BaseClient)
-
-
-def _config(attempts: int) -> Config:
-    return Config(connect_timeout=5, read_timeout=15, retries={"mode": "standard", "total_max_attempts": attempts})
+_Service = Literal["autoscaling", "ec2", "eks"]
+_CONNECTIONS = 16
+"""One for each thread that calls providers."""
+_fence: ContextVar[Callable[[], None] | None] = ContextVar("fence", default=None)
+_making = threading.Lock()
+"""Threads may share a client, but not the session that makes it."""
 
 
 @contextmanager
@@ -37,53 +39,78 @@ def translated() -> Iterator[None]:
     except NoRegionError:
         raise ProviderError("no AWS region is known; set spec.provider.aws.region or AWS_DEFAULT_REGION") from None
     except NoCredentialsError:
+        _client.cache_clear()  # a client looks for credentials only when it is made
         raise PermissionDeniedError("no AWS credentials were found") from None
     except BotoCoreError as error:
         raise ProviderError(str(error)) from None
 
 
+@contextmanager
+def fenced(fence: Callable[[], None]) -> Iterator[None]:
+    """Each group has its own fence, so it goes with the thread and not with the client. Without one, none writes."""
+    token = _fence.set(fence)
+    try:
+        yield
+    finally:
+        _fence.reset(token)
+
+
+def _check_fence(event_name: str, **_: object) -> None:
+    """The SDK calls this just before each attempt. Whatever is not known to be a read counts as a write."""
+    operation, fence = event_name.rpartition(".")[2], _fence.get()
+    if not operation.startswith(("Describe", "Get")):
+        if fence is None:
+            raise ProviderError(f"{operation} was not sent, since no fence allows it")
+        pass_fence(fence)
+
+
+@cache
+def _session() -> boto3.Session:
+    """Each session parses the services' models anew, which takes 30 MiB."""
+    return boto3.Session()
+
+
+@cache
+def _client(service: _Service, region: str, attempts: int) -> Any:
+    config = Config(
+        connect_timeout=5,
+        read_timeout=15,
+        retries={"mode": "standard", "total_max_attempts": attempts},
+        max_pool_connections=_CONNECTIONS,
+    )
+    client = _session().client(service, region or None, config=config)
+    client.meta.events.register("before-send", _check_fence)
+    return client
+
+
 class Aws:
     """Clients are made on first use, which belongs inside `translated`."""
 
-    def __init__(self, region: str, fence: Callable[[], None] = lambda: None) -> None:
-        self._region = region or None
-        self._fence = fence
+    def __init__(self, region: str) -> None:
+        self.region = region
+        """Empty for the SDK's default."""
 
-    def _fenced(self, client: _Client) -> _Client:
-        """The SDK emits this event just before each attempt. Whatever is not known to be a read counts as a write."""
+    def _client(self, service: _Service, attempts: int = 3) -> Any:
+        with _making:
+            return _client(service, self.region, attempts)
 
-        def check(event_name: str, **_: object) -> None:
-            if not event_name.rpartition(".")[2].startswith("Describe"):
-                pass_fence(self._fence)
-
-        client.meta.events.register("before-send", check)
-        return client
-
-    @cached_property
-    def _session(self) -> boto3.Session:
-        return boto3.Session(region_name=self._region)
-
-    @cached_property
+    @property
     def reader(self) -> "AutoScalingClient":
-        return self._fenced(self._session.client("autoscaling", config=_config(3)))
+        """It retries, so it also makes the writes that are safe to repeat."""
+        return cast("AutoScalingClient", self._client("autoscaling"))
 
-    @cached_property
+    @property
     def writer(self) -> "AutoScalingClient":
         """It never retries. Terminating takes no idempotency token, and sent twice can lower the capacity twice."""
-        return self._fenced(self._session.client("autoscaling", config=_config(1)))
+        return cast("AutoScalingClient", self._client("autoscaling", attempts=1))
 
-    @cached_property
+    @property
     def ec2(self) -> "EC2Client":
-        return self._fenced(self._session.client("ec2", config=_config(3)))
+        return cast("EC2Client", self._client("ec2"))
 
-    @cached_property
+    @property
     def eks(self) -> "EKSClient":
-        return self._fenced(self._session.client("eks", config=_config(3)))
-
-    def group(self, name: str) -> "AutoScalingGroupTypeDef":
-        for group in self.reader.describe_auto_scaling_groups(AutoScalingGroupNames=[name])["AutoScalingGroups"]:
-            return group
-        raise ProviderError(f"there is no Auto Scaling group {name} in {self.reader.meta.region_name}")
+        return cast("EKSClient", self._client("eks"))
 
 
 def tags_of(group: "AutoScalingGroupTypeDef") -> dict[str, str]:
@@ -94,3 +121,7 @@ def instances_of(group: "AutoScalingGroupTypeDef") -> dict[str, str]:
     """Lifecycle states by provider ID."""
     instances = group.get("Instances", ())
     return {f"aws:///{each['AvailabilityZone']}/{each['InstanceId']}": each["LifecycleState"] for each in instances}
+
+
+def suspended_in(group: "AutoScalingGroupTypeDef") -> set[str]:
+    return {process["ProcessName"] for process in group.get("SuspendedProcesses", ())}

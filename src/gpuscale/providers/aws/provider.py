@@ -3,13 +3,18 @@
 import re
 import threading
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from gpuscale.model.config import AwsProvider, NodeTemplate
 from gpuscale.model.machines import Failure, GroupReport, Machine
-from gpuscale.providers.aws.api import Aws, instances_of, translated
+from gpuscale.providers.aws.api import Aws, fenced, instances_of, suspended_in, translated
+from gpuscale.providers.aws.batching import Batched
+from gpuscale.providers.aws.eks import Updates
+from gpuscale.providers.aws.protection import Protection
+from gpuscale.providers.aws.rivals import Rivals
 from gpuscale.providers.aws.template import template_of
 from gpuscale.providers.failures import failure_from
 from gpuscale.providers.interface import ProviderError
@@ -19,11 +24,18 @@ if TYPE_CHECKING:
 
 _STALE_SECONDS = 15
 """How long after a write a read may still show the group as it was."""
-_RIVAL_SECONDS = 60
 _FAILED = ("Failed", "Cancelled")
 _FINISHED = (*_FAILED, "Successful")
 _NOT_COUNTED = ("Standby", "EnteringStandby", "Detach", "Warmed")
-_PROTECTED_AT_ONCE = 50
+_UPDATING = "EKS is updating its node group"
+
+
+def _describe(aws: Aws, names: list[str]) -> dict[str, "AutoScalingGroupTypeDef"]:
+    pages = aws.reader.get_paginator("describe_auto_scaling_groups").paginate(AutoScalingGroupNames=names)
+    return {group["AutoScalingGroupName"]: group for page in pages for group in page["AutoScalingGroups"]}
+
+
+_GROUPS = Batched(_describe)
 
 
 @dataclass
@@ -37,14 +49,21 @@ class _View:
         return [_instance_id(machine.provider_id) for machine in self.machines if machine.state != "deleting"]
 
     @property
-    def suspended(self) -> set[str]:
-        return {process["ProcessName"] for process in self.group.get("SuspendedProcesses", ())}
+    def in_service(self) -> dict[str, bool]:
+        """Whether each is protected from scale-in."""
+        staying = set(self.staying)
+        return {
+            each["InstanceId"]: each["ProtectedFromScaleIn"]
+            for each in self.group.get("Instances", ())
+            if each["LifecycleState"] == "InService" and each["InstanceId"] in staying
+        }
 
 
 class AutoScalingGroup:
     def __init__(self, spec: AwsProvider, fence: Callable[[], None]) -> None:
         self._name = spec.auto_scaling_group
-        self._aws = Aws(spec.region, fence)
+        self._aws = Aws(spec.region)
+        self._fence = fence
         self._lock = threading.Lock()
         self._target = 0
         self._replaced: dict[int, float] = {}
@@ -52,16 +71,23 @@ class AutoScalingGroup:
         self._terminated: set[str] = set()
         self._old_activities: set[str] | None = None
         """Those that had ended before the present request. None while no request is open."""
-        self._rules = (0.0, "")
+        self._rivals = Rivals(self._aws)
+        self._updates = Updates(self._aws)
+        self._protection = Protection(self._aws, self._name)
 
     def report(self) -> GroupReport:
-        with self._lock, translated():
+        with self._calling():
             view = self._read()
-            failure, rival = self._failure(view), self._rival(view)
-            return GroupReport(view.target, tuple(view.machines), failure, rival, view.group["MinSize"])
+            with suppress(ProviderError), translated():  # a dry run may not, and the next report tries again
+                self._unprotect(view)
+            failure, rival, floor = self._failure(view), self._rivals.of(view.group), view.group["MinSize"]
+            report = GroupReport(view.target, tuple(view.machines), failure, rival, floor)
+            if self._updates.running(view.group):
+                return replace(report, floor=max(floor, view.target), floor_reason=_UPDATING, updating=True)
+            return report
 
     def grow(self, target: int) -> None:
-        with self._lock, translated():
+        with self._calling():
             view = self._read()
             if target <= view.target:
                 return
@@ -72,7 +98,7 @@ class AutoScalingGroup:
             self._set_capacity(view.target, target)
 
     def delete(self, provider_id: str) -> None:
-        with self._lock, translated():
+        with self._calling():
             view, instance = self._read(), _instance_id(provider_id)
             if not any(each.provider_id == provider_id and each.state != "deleting" for each in view.machines):
                 return
@@ -80,6 +106,7 @@ class AutoScalingGroup:
             ending = (each for each in self._activities() if each["StatusCode"] not in _FAILED)
             if any(each.get("Description") == f"Terminating EC2 instance: {instance}" for each in ending):
                 return
+            self._check_not_updating(view)
             if view.target <= view.group["MinSize"]:
                 raise ProviderError(f"{self._name} is at its MinSize of {view.group['MinSize']}; lower that in AWS")
             self._aws.writer.terminate_instance_in_auto_scaling_group(
@@ -92,35 +119,43 @@ class AutoScalingGroup:
         """If an instance launches just as the capacity falls, AWS ends whichever it likes, often the oldest.
 
         So the running ones are protected from scale-in until a second look shows that the capacity covers them all.
-        If a write on the way is refused, the protection stays on: without it, that launch could end a running one.
+        If a call on the way fails, the protection stays on until a later report shows the same.
         """
-        with self._lock, translated():
+        with self._calling():
             view = self._read()
             kept = self._filled(view)
             if kept >= view.target:
                 return
-            exposed = [
-                each["InstanceId"]
-                for each in view.group.get("Instances", ())
-                if each["LifecycleState"] == "InService" and each["InstanceId"] in view.staying
-                if not each["ProtectedFromScaleIn"]
-            ]
-            self._protect(exposed, True)
+            self._check_not_updating(view)
+            self._protection.turn_on([instance for instance, protected in view.in_service.items() if not protected])
             try:
                 self._set_capacity(view.target, kept)
+                self._protection.note_resized()
+                self._old_activities = None
             finally:
                 after = self._read()
                 if (filled := min(self._filled(after), view.target)) > after.target:
                     self._set_capacity(after.target, filled)
-                self._protect([each for each in exposed if each in after.staying], False)
-            self._old_activities = None
+                    after.target = filled
+            self._unprotect(after)
 
     def template(self) -> NodeTemplate | None:
-        with self._lock, translated():
-            return template_of(self._aws, self._aws.group(self._name))
+        with self._calling():
+            return template_of(self._aws, self._group())
+
+    @contextmanager
+    def _calling(self) -> Iterator[None]:
+        with self._lock, fenced(self._fence), translated():
+            yield
+
+    def _group(self) -> "AutoScalingGroupTypeDef":
+        if group := _GROUPS.get(self._aws, self._name):
+            return group
+        raise ProviderError(f"there is no Auto Scaling group {self._name} in {self._aws.reader.meta.region_name}")
 
     def _read(self) -> _View:
-        group = self._aws.group(self._name)
+        group = self._group()
+        self._protection.inherit(group)
         overrides = group.get("MixedInstancesPolicy", {}).get("LaunchTemplate", {}).get("Overrides", ())
         weighted = any(each.get("WeightedCapacity", "1") != "1" for each in overrides)
         if weighted or group.get("DesiredCapacityType", "units") != "units":
@@ -146,14 +181,14 @@ class AutoScalingGroup:
         self._target = after
         self._replaced[before] = time.monotonic() + _STALE_SECONDS
 
-    def _protect(self, instances: list[str], protected: bool) -> None:
-        for start in range(0, len(instances), _PROTECTED_AT_ONCE):
-            # The reader retries, and this call is safe to repeat.
-            self._aws.reader.set_instance_protection(
-                AutoScalingGroupName=self._name,
-                InstanceIds=instances[start : start + _PROTECTED_AT_ONCE],
-                ProtectedFromScaleIn=protected,
-            )
+    def _check_not_updating(self, view: _View) -> None:
+        """An update fails if the instances that it has added are taken away."""
+        if self._updates.ask(view.group):
+            raise ProviderError(f"{self._name} is not shrunk while {_UPDATING}")
+
+    def _unprotect(self, view: _View) -> None:
+        if self._protection.is_due and self._filled(view) <= view.target:
+            self._protection.turn_off(view.in_service)
 
     def _activities(self) -> list["ActivityTypeDef"]:
         """The newest hundred."""
@@ -167,7 +202,7 @@ class AutoScalingGroup:
         if view.target <= len(view.staying):
             self._old_activities = None
             return None
-        if "Launch" in view.suspended:
+        if "Launch" in suspended_in(view.group):
             return Failure("other", f"the Launch process of {self._name} is suspended")
         activities = self._activities()
         if self._old_activities is None:
@@ -181,26 +216,6 @@ class AutoScalingGroup:
                 ):
                     return failure_from(each.get("StatusMessage") or each["Description"])
         return None
-
-    def _rival(self, view: _View) -> str:
-        zones = len(view.group["AvailabilityZones"])
-        if zones > 1 and "AZRebalance" not in view.suspended:
-            return f"AZRebalance ends instances to level the {zones} zones of {self._name}; suspend that process"
-        if time.monotonic() >= self._rules[0]:
-            self._rules = time.monotonic() + _RIVAL_SECONDS, self._scaling_rule(view)
-        return self._rules[1]
-
-    def _scaling_rule(self, view: _View) -> str:
-        reader = self._aws.reader
-        for page in reader.get_paginator("describe_policies").paginate(AutoScalingGroupName=self._name):
-            for policy in page["ScalingPolicies"]:
-                if policy.get("Enabled", True) and "AlarmNotification" not in view.suspended:
-                    return f"the scaling policy {policy['PolicyName']} resizes {self._name}"
-        if "ScheduledActions" not in view.suspended:
-            scheduled = reader.describe_scheduled_actions(AutoScalingGroupName=self._name)
-            for action in scheduled["ScheduledUpdateGroupActions"]:
-                return f"the scheduled action {action['ScheduledActionName']} resizes {self._name}"
-        return ""
 
 
 def _instance_id(provider_id: str) -> str:

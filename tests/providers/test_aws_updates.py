@@ -29,7 +29,9 @@ def test_an_update_is_not_another_autoscaler_but_other_resizes_still_are(aws):
         return look()
 
     assert (look(), resize_by_hand(3)) == ((2, ""), (3, ""))
-    assert {look() for _ in aws.update_node_group("l4")} == {(size, "") for size in range(3, 8)}
+    update = aws.update_node_group("l4")
+    next(update)  # the first resize comes before the next look
+    assert {look() for _ in update} == {(size, "") for size in range(4, 8)}
     assert look() == (3, "")
     assert resize_by_hand(4) == (4, "something else has resized it 2 times in 30m")
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-FailureKind = Literal["stock-out", "quota", "throttled", "permission", "other"]
+FailureKind = Literal["stock-out", "quota", "subnet-full", "not-offered", "throttled", "permission", "other"]
 
 
 @dataclass(frozen=True)

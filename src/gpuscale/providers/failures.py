@@ -5,14 +5,30 @@ from collections.abc import Callable
 
 from gpuscale.model.errors import ClusterError
 from gpuscale.model.machines import Failure
-from gpuscale.providers.interface import PermissionDeniedError, ProviderError, QuotaError, StockOutError, ThrottledError
+from gpuscale.providers.interface import (
+    NotOfferedError,
+    PermissionDeniedError,
+    ProviderError,
+    QuotaError,
+    StockOutError,
+    SubnetFullError,
+    ThrottledError,
+)
 
-# In this order: a rate limit is often worded as a quota.
+# In this order: a rate limit is often worded as a quota, and a full subnet as a lack of capacity.
 _WORDINGS: dict[type[ProviderError], str] = {
     ThrottledError: r"throttl|RequestLimitExceeded|rate.?(limit.?)?exceeded|queries per|TooManyRequests",
     QuotaError: r"quota|LimitExceeded|CountExceeded|vCPU limit|instance limit",
+    SubnetFullError: r"InsufficientFreeAddresses|enough free addresses|IP_SPACE_EXHAUSTED|IP space of .* is exhausted"
+    r"|SubnetIsFull",
+    NotOfferedError: r"not supported in your requested Availability Zone|type with name \S+ does not exist in zone"
+    r"|resource sku with name .* not found in location",
     StockOutError: r"insufficient.{0,20}capacity|(not have|no) (sufficient|enough|Spot) .{0,40}(capacity|resources)"
-    r"|RESOURCE_POOL_EXHAUSTED|STOCKOUT|UnfulfillableCapacity|AllocationFailed|SkuNotAvailable|out of stock",
+    r"|RESOURCE_POOL_EXHAUSTED|STOCKOUT|UnfulfillableCapacity|AllocationFailed|SkuNotAvailable|out of stock"
+    r"|Overconstrained(Zonal)?AllocationRequest"
+    # A full reservation.
+    r"|ReservationCapacityExceeded|reservation .* does not have available resources"
+    r"|No available resources in specified reservations|reservations .* are fully consumed",
     PermissionDeniedError: r"AccessDenied|Unauthorized|not authorized|PERMISSION|AuthFailure|AuthorizationFailed"
     r"|ExpiredToken|InvalidClientTokenId|SignatureDoesNotMatch",
 }

@@ -21,6 +21,14 @@ class QuotaError(ProviderError):
     kind = "quota"
 
 
+class SubnetFullError(ProviderError):
+    kind = "subnet-full"
+
+
+class NotOfferedError(ProviderError):
+    kind = "not-offered"
+
+
 class ThrottledError(ProviderError):
     kind = "throttled"
 

@@ -17,6 +17,8 @@ class Machine:
     up: bool = False
     """It has registered, and its GPUs have come."""
     asked_to_end_at: float | None = None
+    first_created: float | None = None
+    """Where it replaces machines that never came up, when the first of them was made."""
 
     @property
     def id(self):
@@ -89,6 +91,15 @@ class Pool:
         if machine.state != "deleting":
             machine.state, self.target = "deleting", self.target - 1
             self.world.clock.after(self.shutdown_time, self._end, machine)
+
+    def replace(self, machine):
+        target, made = self.target, self.made
+        self.delete(machine)
+        self.resize(target)
+        if self.made > made and not machine.up:
+            self.machines[-1].first_created = (
+                machine.created if machine.first_created is None else machine.first_created
+            )
 
     def _end(self, machine):
         cluster = self.world.cluster

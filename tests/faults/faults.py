@@ -139,9 +139,7 @@ def machine_is_reclaimed(world):
     pool = _pool(world)
     if machine := _pick(world, (each for each in pool.live if each.asked_to_end_at is None)):
         world.tell(f"FAULT the cloud replaces {machine.name}")
-        target = pool.target
-        pool.delete(machine)
-        pool.resize(target)
+        pool.replace(machine)
 
 
 def node_loses_its_identity(world):

@@ -103,7 +103,7 @@ class Oracle:
         now, node = self._clock.now, machine.node
         machine.asked_to_end_at = machine.asked_to_end_at or now
         self._check_not_paused(machine.pool, f"{machine.name} was deleted")
-        if not machine.up and now < machine.created + self._world.provision_time * 0.95 and not self._world.has_sets:
+        if self._is_booting(machine) and not self._world.has_sets:
             self.fail(f"{machine.name} was deleted while it was booting")
         registered = node is not None and node.created < self._last_read("nodes", "")
         if node and DO_NOT_DISRUPT in node.annotations and self._kept_since[node] < self._last_read("nodes", node.name):
@@ -113,6 +113,12 @@ class Oracle:
             came_late = pod.bound_at >= self._last_read("pods", pod.node) and self._bypasses_taint(pod)
             if not came_late and (registered or node.has_taint(DRAINING) or now > node.created + _FRESH):
                 self.fail(f"{machine.name} was deleted under pod {pod.name}")
+
+    def _is_booting(self, machine):
+        """A replacement that came after the first machine's deadline is given no time."""
+        allowed = self._world.provision_time * 0.95
+        late = machine.first_created is not None and machine.created >= machine.first_created + allowed
+        return not machine.up and not late and self._clock.now < machine.created + allowed
 
     def machine_ends(self, machine):
         asked, node = machine.asked_to_end_at, machine.node

@@ -55,6 +55,7 @@ TRANSITIONS: Mapping[Stage, Mapping[Event, Stage]] = {
     },
     Stage.REGISTERED: {
         Event.NODE_STARTED: Stage.READY,
+        Event.MACHINE_LOST: Stage.REQUESTED,
         Event.SET_BROKEN: Stage.SURPLUS,
         Event.FAILED: Stage.FAILED_BOOT,
     },
@@ -93,6 +94,8 @@ class NodeRequest:
     """Of the spec that it was bought under. Empty if this process did not buy it."""
     purpose: Purpose = field(default_factory=Purpose)
     stage: Stage = Stage.REQUESTED
+    launched: float | None = None
+    """When its first machine was seen."""
     provider_id: str = ""
     node: str = ""
     in_plan: bool = False
@@ -109,6 +112,11 @@ class NodeRequest:
     """Whether a pod that it was bought for got a node, this one or another."""
     replaces: bool = False
     """Whether it was bought for a swap. If that comes to nothing, pending pods do not suffer for it."""
+
+    def deadline(self, provision_time: float) -> float:
+        """A replaced machine starts the wait again, but not once the first one's time is up, or it might never end."""
+        overdue = self.launched is not None and self.since >= self.launched + provision_time
+        return self.since if overdue else self.since + provision_time
 
 
 class Transition(NamedTuple):
@@ -139,6 +147,8 @@ class NodeRequests:
         if stage:
             self._transitions.append(Transition(request, request.stage, stage))
             request.stage, request.since = stage, now
+            if request.launched is None and request.provider_id:
+                request.launched = now
 
     def take_transitions(self) -> list[Transition]:
         transitions, self._transitions = self._transitions, []
@@ -148,6 +158,7 @@ class NodeRequests:
         """Match the records with the group's machines and nodes. Without `trust_absence`, no deadline passes."""
         machines, nodes = group.machines, {node.name: node for node in group.nodes}
         if machines:
+            self._match_lost(machines, nodes, now)
             self._match_machines(machines, now)
         self._match_nodes(group, nodes, now)
         if machines:
@@ -156,17 +167,24 @@ class NodeRequests:
             if request.node:
                 self._follow_node(request, nodes.get(request.node), group, now, trust_absence)
             elif (request.stage is Stage.REQUESTED and machines and machines.report.failure) or (
-                trust_absence and now >= request.since + group.provision_time
+                trust_absence and now >= request.deadline(group.provision_time)
             ):
                 self.signal(request, Event.FAILED, now)
         self.open = [request for request in self.open if request.stage is not Stage.GONE]
 
+    def _without_machine(self, *stages: Stage) -> list[NodeRequest]:
+        """Those that have lost one come last, so that a fresh request's machine never gets their deadline."""
+        return sorted(self.at(*stages), key=lambda request: request.launched is not None)
+
+    def _match_lost(self, machines: Machines, nodes: Mapping[str, NodeState], now: float) -> None:
+        for request in self.at(Stage.LAUNCHED, Stage.UNREGISTERED, Stage.REGISTERED):
+            if request.provider_id not in machines.live and request.node not in nodes:
+                request.provider_id, request.node, request.differs_since = "", "", None
+                self.signal(request, Event.MACHINE_LOST, now)
+
     def _match_machines(self, machines: Machines, now: float) -> None:
         waiting = {request.provider_id: request for request in self.open if request.provider_id and not request.node}
-        for provider_id in waiting.keys() - machines.live:
-            waiting[provider_id].provider_id = ""
-            self.signal(waiting[provider_id], Event.MACHINE_LOST, now)
-        free = iter(self.at(*_NO_MACHINE))
+        free = iter(self._without_machine(*_NO_MACHINE))
         for provider_id in machines.without_node:
             if provider_id not in waiting:
                 request = next(free, None) or self._inherit(now)
@@ -175,13 +193,18 @@ class NodeRequests:
 
     def _match_nodes(self, group: GroupInfo, nodes: Mapping[str, NodeState], now: float) -> None:
         known, self._known_nodes = self._known_nodes, set(nodes)
-        followed = {request.node for request in self.open}
+        followed = {request.node: request for request in self.open}
         by_machine = {request.provider_id: request for request in self.open if request.provider_id and not request.node}
         for name, node in nodes.items():
             provider_id = node.provider_id
             new = name not in known if known is not None else _came_since_last_scale_up(node, group)
+            if name in followed and provider_id in by_machine:
+                # It registered before it had a provider ID, so it and its machine have had a record each.
+                twin = followed.pop(name)
+                by_machine[provider_id].purpose = twin.purpose if twin.purpose.pods else by_machine[provider_id].purpose
+                self.signal(twin, Event.ENDED, now)
             if name not in followed and (new or node.phase is Phase.STARTING or provider_id in by_machine):
-                unnamed = self.at(*_NO_MACHINE) if new else ()
+                unnamed = self._without_machine(*_NO_MACHINE) if new else ()
                 request = by_machine.pop(provider_id, None) or next(iter(unnamed), None) or self._inherit(now)
                 self._take_first_purpose(request)
                 request.provider_id, request.node = provider_id, name
@@ -196,7 +219,7 @@ class NodeRequests:
 
     def _match_target(self, unfilled: int, now: float) -> None:
         """Failed requests are the first to be cancelled, and then the newest."""
-        requests = [*self.at(Stage.REQUESTED), *self.at(Stage.UNFILLED)]
+        requests = [*self._without_machine(Stage.REQUESTED), *self.at(Stage.UNFILLED)]
         for request in requests[max(unfilled, 0) :]:
             self.signal(request, Event.ENDED, now)
         for _ in range(unfilled - len(requests)):
@@ -229,7 +252,8 @@ class NodeRequests:
 
     def deadlines(self, group: GroupInfo, nodes: Mapping[str, NodeState]) -> Iterator[float]:
         for request in self.at(*_NO_NODE_YET, Stage.REGISTERED):
-            yield (nodes[request.node].created if request.node in nodes else request.since) + group.provision_time
+            node = nodes.get(request.node)
+            yield node.created + group.provision_time if node else request.deadline(group.provision_time)
         for request in self.open:
             since = (request.differs_since, request.stranded_since)
             yield from (at + settling_time(group) for at in since if at is not None)

@@ -15,6 +15,7 @@ class Machines:
         registered = {node.provider_id for node in nodes}
         self.live = frozenset(live)
         self.without_node = tuple(provider_id for provider_id in live if provider_id not in registered)
+        self.queued = tuple(each for each in self.without_node if self._states[each] == "queued")
         self.unfilled = report.target - len(live)
         """The part of the target that has no machine."""
 

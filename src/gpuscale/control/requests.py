@@ -1,5 +1,6 @@
 """One record for each node that was asked for, from the request until the node is in use or gone."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -17,6 +18,8 @@ from gpuscale.model.snapshot import Snapshot
 class Stage(Enum):
     REQUESTED = auto()
     """It shows only in the provider's target."""
+    QUEUED = auto()
+    """Its machine waits for the cloud to have capacity, with no deadline."""
     LAUNCHED = auto()
     REGISTERED = auto()
     READY = auto()
@@ -31,6 +34,7 @@ class Stage(Enum):
 
 
 class Event(Enum):
+    MACHINE_QUEUED = auto()
     MACHINE_SEEN = auto()
     MACHINE_LOST = auto()
     NODE_SEEN = auto()
@@ -48,7 +52,13 @@ TRANSITIONS: Mapping[Stage, Mapping[Event, Stage]] = {
         Event.NODE_SEEN: Stage.REGISTERED,
         Event.FAILED: Stage.UNFILLED,
     },
+    Stage.QUEUED: {
+        Event.MACHINE_SEEN: Stage.LAUNCHED,
+        Event.NODE_SEEN: Stage.REGISTERED,
+        Event.MACHINE_LOST: Stage.REQUESTED,
+    },
     Stage.LAUNCHED: {
+        Event.MACHINE_QUEUED: Stage.QUEUED,
         Event.NODE_SEEN: Stage.REGISTERED,
         Event.MACHINE_LOST: Stage.REQUESTED,
         Event.FAILED: Stage.UNREGISTERED,
@@ -61,12 +71,16 @@ TRANSITIONS: Mapping[Stage, Mapping[Event, Stage]] = {
     },
     Stage.READY: {Event.PUT_TO_USE: Stage.USED, Event.SET_BROKEN: Stage.SURPLUS},
     Stage.UNFILLED: {Event.MACHINE_SEEN: Stage.LAUNCHED, Event.NODE_SEEN: Stage.REGISTERED},
-    Stage.UNREGISTERED: {Event.NODE_SEEN: Stage.REGISTERED, Event.MACHINE_LOST: Stage.REQUESTED},
+    Stage.UNREGISTERED: {
+        Event.MACHINE_QUEUED: Stage.QUEUED,
+        Event.NODE_SEEN: Stage.REGISTERED,
+        Event.MACHINE_LOST: Stage.REQUESTED,
+    },
     Stage.FAILED_BOOT: {Event.NODE_STARTED: Stage.READY},
     Stage.SURPLUS: {Event.NODE_KEPT: Stage.REGISTERED, Event.PUT_TO_USE: Stage.USED},
 }
 """ENDED leads from any stage to GONE. Any other event that is not listed changes nothing."""
-_NO_NODE_YET = (Stage.REQUESTED, Stage.LAUNCHED)
+_NO_NODE_YET = (Stage.REQUESTED, Stage.QUEUED, Stage.LAUNCHED)
 _NO_MACHINE = (Stage.REQUESTED, Stage.UNFILLED)
 
 
@@ -95,7 +109,7 @@ class NodeRequest:
     purpose: Purpose = field(default_factory=Purpose)
     stage: Stage = Stage.REQUESTED
     launched: float | None = None
-    """When its first machine was seen."""
+    """When its first machine was seen, or left the queue."""
     provider_id: str = ""
     node: str = ""
     in_plan: bool = False
@@ -115,6 +129,8 @@ class NodeRequest:
 
     def deadline(self, provision_time: float) -> float:
         """A replaced machine starts the wait again, but not once the first one's time is up, or it might never end."""
+        if self.stage is Stage.QUEUED:
+            return math.inf
         overdue = self.launched is not None and self.since >= self.launched + provision_time
         return self.since if overdue else self.since + provision_time
 
@@ -147,7 +163,9 @@ class NodeRequests:
         if stage:
             self._transitions.append(Transition(request, request.stage, stage))
             request.stage, request.since = stage, now
-            if request.launched is None and request.provider_id:
+            if stage is Stage.QUEUED:
+                request.launched = None
+            elif request.launched is None and request.provider_id:
                 request.launched = now
 
     def take_transitions(self) -> list[Transition]:
@@ -177,18 +195,23 @@ class NodeRequests:
         return sorted(self.at(*stages), key=lambda request: request.launched is not None)
 
     def _match_lost(self, machines: Machines, nodes: Mapping[str, NodeState], now: float) -> None:
-        for request in self.at(Stage.LAUNCHED, Stage.UNREGISTERED, Stage.REGISTERED):
+        for request in self.at(Stage.QUEUED, Stage.LAUNCHED, Stage.UNREGISTERED, Stage.REGISTERED):
             if request.provider_id not in machines.live and request.node not in nodes:
                 request.provider_id, request.node, request.differs_since = "", "", None
                 self.signal(request, Event.MACHINE_LOST, now)
 
     def _match_machines(self, machines: Machines, now: float) -> None:
         waiting = {request.provider_id: request for request in self.open if request.provider_id and not request.node}
-        free = iter(self._without_machine(*_NO_MACHINE))
+        free, queued = iter(self._without_machine(*_NO_MACHINE)), set(machines.queued)
         for provider_id in machines.without_node:
-            if provider_id not in waiting:
+            request = waiting.get(provider_id)
+            if request is None:
                 request = next(free, None) or self._inherit(now)
                 request.provider_id = provider_id
+                self.signal(request, Event.MACHINE_SEEN, now)
+            if provider_id in queued:
+                self.signal(request, Event.MACHINE_QUEUED, now)
+            elif request.stage is Stage.QUEUED:
                 self.signal(request, Event.MACHINE_SEEN, now)
 
     def _match_nodes(self, group: GroupInfo, nodes: Mapping[str, NodeState], now: float) -> None:

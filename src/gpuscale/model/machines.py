@@ -1,6 +1,7 @@
 """What a provider reports of a group."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
 FailureKind = Literal["stock-out", "quota", "subnet-full", "not-offered", "throttled", "permission", "other"]
@@ -10,7 +11,8 @@ FailureKind = Literal["stock-out", "quota", "subnet-full", "not-offered", "throt
 class Machine:
     provider_id: str
     """As in its node's `spec.providerID`. A machine that has none yet gets a stand-in that is unique in its group."""
-    state: Literal["creating", "running", "deleting"] = "running"
+    state: Literal["queued", "creating", "running", "deleting"] = "running"
+    """One that is `queued` waits for the cloud to have capacity. That can take hours, and is no failure."""
     created: float | None = None
     """Seconds since 1970, where the provider says."""
 
@@ -39,3 +41,5 @@ class GroupReport:
     """Why, if the provider says."""
     updating: bool = False
     """The cloud is replacing the machines, and moves the target as it goes. That is no sign of a rival."""
+    undeletable: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """By provider ID, why it would refuse to delete that machine just now, though it would delete others."""

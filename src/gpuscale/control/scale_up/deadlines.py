@@ -50,13 +50,12 @@ class Deadlines:
             self.next_try.pop(group.name, None)
         elif transitions or now >= self.next_try.get(group.name, now):
             self.next_try[group.name] = now + _RETRY
-            try:
-                self._cancel_unfilled(managed, deadline, state, now)
-                self._delete_unregistered(managed, deadline, state, now)
-            except ClusterError as error:
-                self._record(
-                    ActionRecord(now, "notice", group.name, f"a request that failed could not be withdrawn: {error}")
-                )
+            for withdraw in (self._cancel_unfilled, self._delete_unregistered):
+                try:
+                    withdraw(managed, deadline, state, now)
+                except ClusterError as error:
+                    message = f"a request that failed could not be withdrawn: {error}"
+                    self._record(ActionRecord(now, "notice", group.name, message))
 
     def _back_off(self, managed: ManagedGroup, reason: str, message: str, state: ClusterState, now: float) -> None:
         pods = tuple(pod for request in managed.requests.open for pod in request.purpose.pods)

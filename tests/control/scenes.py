@@ -2,6 +2,8 @@
 
 from itertools import pairwise
 
+from gpuscale.diagnosis.explainer import Explainer
+from tests.faults.clock import START
 from tests.faults.objects import DRAINING
 
 
@@ -65,3 +67,8 @@ def once(world, sort, words, action):
 
 def gaps(records):
     return [later.at - earlier.at for earlier, later in pairwise(records)]
+
+
+def why(world):
+    """As the command does: from the cluster alone, with no provider."""
+    return Explainer(world.leader.view.snapshot, START + world.clock.now)

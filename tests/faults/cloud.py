@@ -42,6 +42,10 @@ class Pool:
     stray_taint: bool = False
     """Its nodes come with a taint that the template does not have."""
     rival: str = ""
+    queues: bool = False
+    """Its machines wait for `grant`."""
+    floor: int = 0
+    undeletable: dict = field(default_factory=dict)
     machines: list = field(default_factory=list)
     made: int = 0
 
@@ -60,8 +64,14 @@ class Pool:
             machine.unit = self._unit_for(machine)
             self.machines.append(machine)
             self.made += 1
-            if self.boot_time < math.inf:
-                self.world.clock.after(self.boot_time, self.register, machine, self.driver_time)
+            machine.state = "queued"
+            if not self.queues:
+                self.grant(machine)
+
+    def grant(self, machine):
+        machine.state, machine.created = "creating", self.world.clock.now
+        if self.boot_time < math.inf:
+            self.world.clock.after(self.boot_time, self.register, machine, self.driver_time)
 
     def _unit_for(self, machine):
         units = [each.unit for each in self.live]

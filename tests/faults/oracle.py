@@ -118,7 +118,8 @@ class Oracle:
         """A replacement that came after the first machine's deadline is given no time."""
         allowed = self._world.provision_time * 0.95
         late = machine.first_created is not None and machine.created >= machine.first_created + allowed
-        return not machine.up and not late and self._clock.now < machine.created + allowed
+        started = machine.state != "queued" and not machine.up
+        return started and not late and self._clock.now < machine.created + allowed
 
     def machine_ends(self, machine):
         asked, node = machine.asked_to_end_at, machine.node

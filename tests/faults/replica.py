@@ -175,9 +175,8 @@ class FakeProvider:
         pool = self._pool
         outcome = self._world.luck(self._replica, "report", f"report of {pool.name}", pool)
         machines = tuple(Machine(machine.id, machine.state) for machine in pool.machines)
-        report = GroupReport(
-            pool.target, machines, Failure("stock-out", pool.failure) if pool.failure else None, pool.rival
-        )
+        failure = Failure("stock-out", pool.failure) if pool.failure else None
+        report = GroupReport(pool.target, machines, failure, pool.rival, pool.floor, undeletable=dict(pool.undeletable))
         self._world.after_effect(self._replica, outcome, "", pool)
         if outcome != "works":
             raise ProviderError("injected: no report")

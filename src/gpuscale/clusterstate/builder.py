@@ -12,6 +12,7 @@ from gpuscale.clusterstate.group_templates import group_templates
 from gpuscale.clusterstate.machines import Machines
 from gpuscale.clusterstate.memory import ControllerMemory, GroupMemory
 from gpuscale.clusterstate.nodes import NodeState, Phase, phase_of
+from gpuscale.clusterstate.provider_state import queue_of
 from gpuscale.clusterstate.state import ClusterState, GroupInfo
 from gpuscale.clusterstate.template_learning import sample_nodes
 from gpuscale.clusterstate.validation import ConfigError, configuration_errors
@@ -113,11 +114,8 @@ def _group_info(
     if machines:
         size, unregistered = machines.report.target, max(0, machines.unregistered - known.overdue)
     else:
-        size = (
-            max(size, status.target_size)
-            if status.last_scale_up and now - epoch(status.last_scale_up) < deadline
-            else size
-        )
+        if (status.last_scale_up and now - epoch(status.last_scale_up) < deadline) or queue_of(known):
+            size = max(size, status.target_size)
         unregistered = size - len(nodes)
     info = GroupInfo(
         group,

@@ -173,7 +173,10 @@ KEPT = {
     "drain-backed-off": Cause("A drain came to nothing, and is not repeated yet.", "Fix what stopped the drain."),
     "recently-moved": Cause("A pod has just been moved there.", "Wait, or lower `consolidation.delayAfterMove`."),
     "disruption-budget": Cause("A PodDisruptionBudget does not allow the evictions.", "Add a replica, or loosen it."),
-    "min-size": Cause("Its group would fall under `minSize`.", "Lower `minSize`."),
+    "min-size": Cause(
+        "Its group would fall under `minSize`, or its provider will not delete it.",
+        "Lower `minSize`, or see to what the provider names.",
+    ),
     "limit-min": Cause("The cluster would fall under a limit's `min`.", "Lower that `min`."),
     "headroom": Cause("The policy's headroom needs it.", "Lower the headroom's `replicas`."),
     "needed": Cause("Pending or moved pods will land on it.", _NOTHING),

@@ -30,7 +30,7 @@ _REASONS = {
     "eviction": ("", "ScaleDown"),
     "scale-down": ("ScaleDown", ""),
     "drain-abandoned": ("ScaleDownFailed", ""),
-    "notice": ("Notice", ""),
+    "notice": ("Notice", "Notice"),
 }
 """For each action: its reason on the node or group, and on the pods."""
 _BACKLOG = 5000

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from gpuscale.clusterstate.availability import unavailable
 from gpuscale.clusterstate.nodes import Phase
+from gpuscale.clusterstate.provider_state import CAN_SHRINK, CAPACITY_GRANTED, queue_of, refusal_to_shrink
 from gpuscale.clusterstate.state import ClusterState, GroupInfo
 from gpuscale.control.autoscaler import Autoscaler
 from gpuscale.control.groups import ManagedGroup
@@ -135,6 +136,8 @@ def _conditions(group: GroupInfo, managed: ManagedGroup, state: ClusterState, no
         _condition("CanGrow", problem, "Paused" if obstacle and obstacle.cause == "group-paused" else "BackedOff"),
         _condition("SoleAutoscaler", managed.other_autoscaler, "DryRun"),
         _condition("TemplateMatches", correction.message if correction else "", "TooHopeful"),
+        _condition(CAPACITY_GRANTED, queue_of(group.memory), "Queued"),
+        _condition(CAN_SHRINK, refusal_to_shrink(group.memory), "ProviderRefuses"),
     ]
 
 

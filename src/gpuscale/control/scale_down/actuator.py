@@ -18,6 +18,7 @@ from gpuscale.model.snapshot import Snapshot
 from gpuscale.planning.plan import Removal
 from gpuscale.planning.planner import Decision
 from gpuscale.planning.scale_down.command import Command
+from gpuscale.planning.scale_down.methods.unregistered import WITHDRAWN
 
 _SOON = 1.0
 
@@ -57,7 +58,8 @@ class ScaleDownActuator:
             except KeepError as reason:
                 self._record(ActionRecord(state.now, "notice", command.group, f"machine {machine} is kept: {reason}"))
             else:
-                message, count = f"deleted machine {machine}, which never registered", count + 1
+                why = "was queued and is no longer needed" if command.reason == WITHDRAWN else "never registered"
+                message, count = f"deleted machine {machine}, which {why}", count + 1
                 self._record(ActionRecord(state.now, "scale-down", command.group, message, 1, reason=command.reason))
         return count
 

@@ -6,6 +6,7 @@ from functools import cached_property, partial
 
 from gpuscale.clusterstate.memory import ControllerMemory
 from gpuscale.clusterstate.nodes import NodeState, Phase
+from gpuscale.clusterstate.provider_state import refusal_to_delete
 from gpuscale.clusterstate.state import ClusterState, GroupInfo
 from gpuscale.model.pods import Pod
 from gpuscale.model.wording import counted, listed
@@ -150,6 +151,8 @@ class Rescheduling:
             return Blocker(
                 "min-size", f"its provider will not shrink group {group.name} under {report.floor} just now{why}"
             )
+        if why := refusal_to_delete(group.memory, unit):
+            return Blocker("min-size", f"its provider will not delete it just now: {why}")
         for name, bound in self._limits.least.items():
             charge = sum(self._limits.node_charge(node).get(name, 0) for node in unit)
             if charge and self._totals[name] - charge < bound:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from gpuscale.clusterstate.availability import Obstacle
 from gpuscale.clusterstate.memory import ControllerMemory, Nomination
 from gpuscale.clusterstate.nodes import NodeState, Phase
+from gpuscale.clusterstate.provider_state import queue_of
 from gpuscale.clusterstate.state import ClusterState
 from gpuscale.model.nodes import DELETING
 from gpuscale.model.pods import Pod
@@ -239,10 +240,12 @@ class _ScaleUp:
             self._waiting.append(
                 Waiting(key, "pod-terminating", f"a pod that is shutting down on {name} will free its room")
             )
+        queues = {name: queue_of(self._state.groups[name].memory) for name in set(self._upcoming.values())}
         for node, pods in placements_of(self._batches).items():
             if group := self._upcoming.get(node):
                 which = "an upcoming node" if node.is_template else f"the upcoming node {node.name}"
-                self._wait(pods, "node-starting", f"{which} of group {group} will hold it")
+                queue = f"; {queues[group]}" if queues[group] and node.is_template else ""
+                self._wait(pods, "node-starting", f"{which} of group {group} will hold it{queue}")
 
     def _wait(self, pods: Sequence[Pod], cause: str, summary: str, obstacles: list[Obstacle] | None = None) -> None:
         self._waiting += (Waiting(pod.key, cause, summary, obstacles or []) for pod in pods)

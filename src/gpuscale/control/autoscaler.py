@@ -17,6 +17,7 @@ from gpuscale.control.requests import Stage
 from gpuscale.control.scale_down.actuator import ScaleDownActuator
 from gpuscale.control.scale_up.actuator import SaveStatus, ScaleUpActuator, is_replacement
 from gpuscale.control.scale_up.holds import Holds
+from gpuscale.control.scale_up.queues import Queues
 from gpuscale.control.scale_up.tracker import RequestTracker
 from gpuscale.control.steering import Steering
 from gpuscale.control.swaps import Swaps
@@ -60,6 +61,7 @@ class Autoscaler:
         self._requests = RequestTracker(
             self.planner.cluster, self.groups, actions, self.scale_down.delete_machines, record
         )
+        self._queues = Queues(self.groups, self._what_if, self.scale_down.delete_machines, record)
         self._batcher = Batcher(snapshot)
         self._holds = Holds(snapshot, actions)
         self._provisioning = ProvisioningRequests(snapshot, actions, record)
@@ -84,6 +86,7 @@ class Autoscaler:
             self._attempt(lambda: self._requests.mark_booted(state), now),
             self._attempt(lambda: self._answer_requests(decision, state), now),
             self._attempt(lambda: self._steer(state), now),
+            self._attempt(lambda: self._queues.reconcile(decision, state), now),
             self._swaps.next_search(state),
             *self._requests.timers(state),
             *self._scale_up.timers(decision, state),
@@ -118,6 +121,9 @@ class Autoscaler:
         decision = self.planner.decide(state, replace(self._memory(), may_search=search), with_bound=False)
         self._swaps.adopt(decision, state, searched=search)
         return decision
+
+    def _what_if(self, state: ClusterState) -> Decision:
+        return self.planner.decide(state, self._memory(), with_bound=False)
 
     def _observe(self, now: float) -> None:
         self._started = self._started or now

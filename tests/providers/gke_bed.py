@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from typing import ClassVar
 from urllib.parse import parse_qsl, urlsplit
 
 from google.auth.credentials import AnonymousCredentials
@@ -10,6 +11,7 @@ from tests.providers.loopback import Loopback, Wire
 
 PROJECT, ZONE = "lab", "us-central1-a"
 EXHAUSTED = "The zone 'projects/lab/zones/us-central1-a' does not have enough resources available."
+WAITING = "Waiting for resources. Currently there are not enough resources available to fulfill the request."
 _PAGE = 2
 
 
@@ -17,6 +19,11 @@ class GkeBed:
     """Operations take effect only at `settle`, unless `at_once` is set."""
 
     stock_out_words = EXHAUSTED
+    shortages: ClassVar = {
+        "stock-out": ("Specified reservation 'l4' does not have available resources for the request.", "ERROR"),
+        "subnet-full": ("IP space of 'subnetworks/pods' is exhausted.", "IP_SPACE_EXHAUSTED"),
+        "not-offered": ("Machine type with name 'g2-standard-8' does not exist in zone 'a'.", "UNSUPPORTED_OPERATION"),
+    }
 
     def __init__(self, monkeypatch):
         self.wire, self.server = Wire(), Loopback(self._answer)
@@ -46,8 +53,25 @@ class GkeBed:
         entry["instanceGroupUrls"].append(f"{link}/zones/{zone}/instanceGroupManagers/{name}")
         return {"gke": {"project": PROJECT, "zone": zone, "instanceGroup": name}}
 
-    def run_out(self, stock):
-        self.stock = stock
+    def add_tainted_group(self, pool, taints):
+        return self.add_group(pool, taints=",".join(taints))
+
+    def configure(self, spec, hints="", environment="", config=""):
+        """Adds to the template's AUTOSCALER_ENV_VARS and the rest of its kube-env, and sets its kubelet-config."""
+        base = self.groups[spec["gke"]["instanceGroup"]]["baseInstanceName"]
+        items = self.templates[base]["properties"]["metadata"]["items"]
+        items[0]["value"] = items[0]["value"].replace("arch=amd64", f"arch=amd64;{hints}") + environment
+        items.append({"key": "kubelet-config", "value": config})
+
+    def set_state(self, spec, index, action, status="", error=None, named_only=False):
+        """A queued instance may have a name and no URL."""
+        instances = self.instances[spec["gke"]["instanceGroup"]]
+        kept = {key: instances[index][key] for key in ("name", "instance")[: 2 - named_only]}
+        attempt = {"lastAttempt": {"errors": {"errors": [{"code": error[0], "message": error[1]}]}}} if error else {}
+        instances[index] = kept | {"currentAction": action} | ({"instanceStatus": status} if status else {}) | attempt
+
+    def run_out(self, stock, words=EXHAUSTED, code="ZONE_RESOURCE_POOL_EXHAUSTED"):
+        self.stock, self._shortage = stock, {"code": code, "message": words}
 
     def settle(self):
         while self.queue:
@@ -111,12 +135,14 @@ class GkeBed:
             url = f"projects/{PROJECT}/zones/{group['zone']}/instances/{group['baseInstanceName']}-{next(self.serial)}"
             state = {"currentAction": "NONE", "instanceStatus": "RUNNING"}
             if self.stock is not None and len(self._staying(name)) >= self.stock:
-                error = {"code": "ZONE_RESOURCE_POOL_EXHAUSTED", "message": EXHAUSTED}
-                state = {"currentAction": "CREATING", "lastAttempt": {"errors": {"errors": [error]}}}
+                state = {"currentAction": "CREATING", "lastAttempt": {"errors": {"errors": [self._shortage]}}}
+            state["name"] = url.rpartition("/")[2]
             self.instances[name].append({"instance": f"{self.server.url}/compute/v1/{url}", **state})
 
     def _delete(self, name, request):
-        members = {each["instance"]: each for each in self._staying(name)}
+        if len({"/" in each for each in request["instances"]}) > 1:
+            return {"code": "INVALID_FIELD_VALUE", "message": "both URLs and names"}
+        members = {each.get("instance", each["name"]): each for each in self._staying(name)}
         if not (request.get("skipInstancesOnValidationError") or members.keys() >= set(request["instances"])):
             return {"code": "INVALID_FIELD_VALUE", "message": "not a member"}
         for url in members.keys() & request["instances"]:

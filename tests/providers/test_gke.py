@@ -4,6 +4,11 @@ from gpuscale.model.codec import to_plain
 from gpuscale.providers import PermissionDeniedError, ProviderError, QuotaError, ThrottledError
 from tests.builders import GPU_TAINT, ZONE
 from tests.providers.beds import fence_until, provider_for, staying
+from tests.providers.gke_bed import EXHAUSTED, WAITING
+
+STOCK_OUT = "ZONE_RESOURCE_POOL_EXHAUSTED", EXHAUSTED
+QUEUED = "ZONE_RESOURCE_POOL_EXHAUSTED_WITH_DETAILS", WAITING
+OVER_QUOTA = "QUOTA_EXCEEDED", "Quota 'NVIDIA_L4_GPUS' exceeded."
 
 
 def test_an_operation_that_fails_later_is_reported_until_taken_back(gke):
@@ -88,3 +93,70 @@ def test_a_write_that_is_sent_again_with_a_new_token_is_fenced(gke, monkeypatch)
     with pytest.raises(ProviderError, match="lease"):
         provider_for(gke.add_group("pool"), fence=fence_until(lost)).grow(1)
     assert (refreshed, gke.sizes) == ([True], [])
+
+
+def pair(gke):
+    spec = gke.add_group("l4")
+    provider = provider_for(spec)
+    provider.grow(2)
+    return spec, provider
+
+
+def states(provider):
+    return [machine.state for machine in provider.report().machines]
+
+
+@pytest.mark.parametrize("status", ["", "STAGING", "TERMINATED"])
+def test_an_instance_that_cannot_be_recreated_is_a_failure_and_is_taken_back(gke, status):
+    spec, provider = pair(gke)
+    gke.set_state(spec, 1, "RECREATING", status, STOCK_OUT)
+    assert (provider.report().failure.kind, states(provider)) == ("stock-out", ["running"])
+    provider.take_back()
+    assert (provider.report().target, provider.report().failure) == (1, None)
+
+
+@pytest.mark.parametrize(("status", "error"), [("", None), ("RUNNING", STOCK_OUT), ("PENDING_STOP", STOCK_OUT)])
+def test_one_that_is_only_being_recreated_or_still_runs_is_not_taken_back(gke, status, error):
+    spec, provider = pair(gke)
+    gke.set_state(spec, 1, "RECREATING", status, error)
+    provider.take_back()
+    assert (provider.report().target, provider.report().failure) == (2, None)
+
+
+@pytest.mark.parametrize("at_once", [True, False])
+@pytest.mark.parametrize(
+    "state",
+    [
+        ("CREATING", "PENDING"),
+        ("CREATING", "PENDING", STOCK_OUT),
+        ("CREATING", "", QUEUED),
+        ("CREATING", "", None, True),
+    ],
+)
+def test_a_queued_instance_is_no_failure_and_goes_only_when_it_is_named(gke, state, at_once):
+    spec, provider = pair(gke)
+    gke.set_state(spec, 1, *state)
+    gke.at_once = at_once
+    provider.take_back()
+    assert (provider.report().failure, states(provider)) == (None, ["running", "queued"])
+    running, queued = staying(provider)
+    for step in (gke.settle, gke.settle):
+        provider.delete(queued)
+        assert (provider.report().target, staying(provider)) == (1, [running])
+        step()
+
+
+def test_queued_instances_that_are_over_quota_are_taken_back_by_url_and_by_name(gke):
+    spec, provider = pair(gke)
+    gke.set_state(spec, 0, "CREATING", "PENDING", OVER_QUOTA)
+    gke.set_state(spec, 1, "CREATING", "", OVER_QUOTA, named_only=True)
+    assert (provider.report().failure.kind, states(provider)) == ("quota", [])
+    provider.take_back()
+    assert provider.report().target == 0
+
+
+def test_an_instance_that_has_just_left_the_queue_is_not_taken_back(gke):
+    spec, provider = pair(gke)
+    gke.set_state(spec, 1, "CREATING", "STAGING", QUEUED)
+    provider.take_back()
+    assert (provider.report().failure, states(provider)) == (None, ["running", "creating"])

@@ -14,6 +14,7 @@ from google.cloud import compute_v1 as compute
 from google.protobuf.json_format import ParseError  # type: ignore[import-untyped]
 
 from gpuscale.model.codec import Json
+from gpuscale.model.config import GkeProvider
 from gpuscale.providers.failures import error_from, pass_fence
 from gpuscale.providers.interface import PermissionDeniedError, ProviderError
 
@@ -98,6 +99,13 @@ class Google:
         if not response.ok:
             raise from_http_response(response)  # type: ignore[no-untyped-call]
         return list(response.json().get("nodePools", ()))
+
+    def node_pool(self, spec: GkeProvider, metadata: dict[str, str]) -> Json:
+        """The instance group's, given its template's metadata. Empty if it is in none."""
+        if "cluster-name" not in metadata:
+            return {}
+        pools = self.node_pools(spec.project, metadata.get("cluster-location", spec.zone), metadata["cluster-name"])
+        return next((pool for pool in pools if (spec.zone, spec.instance_group) in groups_of(pool)), {})
 
 
 def metadata_of(properties: compute.InstanceProperties) -> dict[str, str]:

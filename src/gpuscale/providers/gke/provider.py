@@ -6,7 +6,7 @@ A write returns an operation, which is never waited for. Until it is done, repor
 import threading
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from google.api_core.exceptions import Forbidden, NotFound, ServerError
@@ -15,7 +15,8 @@ from google.cloud import compute_v1 as compute
 from gpuscale.model.config import GkeProvider, NodeTemplate
 from gpuscale.model.machines import Failure, GroupReport, Machine
 from gpuscale.providers.failures import error_from, failure_from
-from gpuscale.providers.gke.api import BRIEF, Google, groups_of, metadata_of, translated, words_of
+from gpuscale.providers.gke.api import BRIEF, Google, metadata_of, translated, words_of
+from gpuscale.providers.gke.instances import error_of, state_of, words_in
 from gpuscale.providers.gke.template import template_of
 from gpuscale.providers.interface import ProviderError
 
@@ -38,7 +39,7 @@ class _View:
     group: compute.InstanceGroupManager
     target: int
     machines: dict[str, Machine]
-    """By instance URL."""
+    """By instance URL, or by name where a queued one has none."""
     unfilled: dict[str, str]
     """Instances that have a name and no VM, each with the error of the last try, if there was one."""
 
@@ -105,9 +106,8 @@ class InstanceGroup:
         """With an ID, the server ignores a request that the HTTP layer sends again."""
         return {**self._where, "request_id": str(uuid.uuid4())}
 
-    def _delete(self, urls: list[str], target: int) -> None:
-        for start in range(0, len(urls), _DELETED_AT_ONCE):
-            batch = urls[start : start + _DELETED_AT_ONCE]
+    def _delete(self, instances: list[str], target: int) -> None:
+        for batch in _batches(instances):
             # Skipping is what makes a repeat harmless: the server passes over strangers and those already going.
             body = {"instances": batch, "skip_instances_on_validation_error": True}
             request = compute.DeleteInstancesInstanceGroupManagerRequest(
@@ -121,7 +121,7 @@ class InstanceGroup:
         if operation.status != compute.Operation.Status.DONE:
             self._writes.append(write)
         elif operation.error.errors:
-            raise error_from(_words(operation.error))
+            raise error_from(words_in(operation.error))
 
     def _is_under_way(self, write: _Write) -> bool:
         try:
@@ -131,7 +131,7 @@ class InstanceGroup:
         except NotFound:
             return False
         if operation.error.errors and write.added:
-            self._refusal, self._refused = failure_from(_words(operation.error)), write.added
+            self._refusal, self._refused = failure_from(words_in(operation.error)), write.added
         return operation.status != compute.Operation.Status.DONE and not operation.error.errors
 
     def _read(self) -> _View:
@@ -141,17 +141,16 @@ class InstanceGroup:
             self._doubtful = 0.0, 0
         view = _View(group, self._writes[-1].target if self._writes else group.target_size, {}, {})
         for instance in self._google.groups.list_managed_instances(self._where, **BRIEF):
-            url, action, status = instance.instance, instance.current_action, instance.instance_status
-            name = url.rpartition("/")[2] or instance.name
-            provider_id, error = provider_id_of(self._spec, name), _words(instance.last_attempt.errors)
-            if action in ("DELETING", "ABANDONING") or any(url in write.deleted for write in self._writes):
-                if status:
-                    view.machines[url] = Machine(provider_id, "deleting")
-            # A VM shows for a moment at each try that then fails.
-            elif action.startswith("CREATING") and (not status or (error and status != "RUNNING")):
-                view.unfilled[url or name] = error
+            key = instance.instance or instance.name
+            provider_id = provider_id_of(self._spec, key.rpartition("/")[2])
+            deleted = any(not write.deleted.isdisjoint((key, instance.name)) for write in self._writes)
+            if deleted or instance.current_action in ("DELETING", "ABANDONING"):
+                if instance.instance_status:
+                    view.machines[key] = Machine(provider_id, "deleting")
+            elif (state := state_of(instance)) == "unfilled":
+                view.unfilled[key] = error_of(instance)
             else:
-                view.machines[url] = Machine(provider_id, "running" if status == "RUNNING" else "creating")
+                view.machines[key] = Machine(provider_id, state)
         return view
 
     def _rival(self, group: compute.InstanceGroupManager) -> str:
@@ -163,17 +162,12 @@ class InstanceGroup:
 
     def _gke_autoscaler(self, group: compute.InstanceGroupManager) -> str:
         """Nothing in Compute Engine shows it."""
-        metadata = metadata_of(self._google.instance_properties(group))
-        if "cluster-name" not in metadata:
-            return ""
-        location = metadata.get("cluster-location", self._spec.zone)
         try:
-            pools = self._google.node_pools(self._spec.project, location, metadata["cluster-name"])
+            pool = self._google.node_pool(self._spec, metadata_of(self._google.instance_properties(group)))
         except (Forbidden, NotFound) as error:
             return f"GKE's own autoscaler may resize {group.name}; its node pool cannot be read: {words_of(error)}"
-        for pool in pools:
-            if (self._spec.zone, group.name) in groups_of(pool) and pool.get("autoscaling", {}).get("enabled"):
-                return f"GKE's own autoscaler is on for the node pool {pool['name']}"
+        if pool.get("autoscaling", {}).get("enabled"):
+            return f"GKE's own autoscaler is on for the node pool {pool['name']}"
         return ""
 
 
@@ -181,5 +175,7 @@ def provider_id_of(spec: GkeProvider, instance: str) -> str:
     return f"gce://{spec.project}/{spec.zone}/{instance}"
 
 
-def _words(errors: compute.Error | compute.ManagedInstanceLastAttemptErrors) -> str:
-    return "; ".join(f"{error.code}: {error.message}" for error in errors.errors)
+def _batches(instances: list[str]) -> Iterator[list[str]]:
+    """One request cannot hold both URLs and names."""
+    for alike in ([each for each in instances if "/" in each], [each for each in instances if "/" not in each]):
+        yield from (alike[start : start + _DELETED_AT_ONCE] for start in range(0, len(alike), _DELETED_AT_ONCE))

@@ -44,6 +44,7 @@ def test_gke_finds_every_zone_of_an_empty_pool(gpuscale, gke):
     result = gpuscale("discover", "--provider", "gke", "--from", [gke_node("system")])
     bounds = {name: (spec.get("minSize", 0), spec["maxSize"]) for name, spec in specs(result).items()}
     assert bounds == {"l4-us-central1-a": (0, 3), "l4-us-central1-b": (0, 2), "system": (1, 3)}
+    assert "allocatable" not in specs(result)["l4-us-central1-a"]["template"]
     workload = [*NVIDIA_CLASSES, claim_template("gpu"), *pods("model", 2, claim="gpu")]
     assert bought(gpuscale, result.out, workload) == {"l4-us-central1-a": 1, "l4-us-central1-b": 1, "system": 1}
     assert gpuscale("discover", "--provider", "gke", "--from", [node("elsewhere")]).code == 2

@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from gpuscale.discovery.pools import GKE_POOL, Pool, gce_instance, gke_pool
+from gpuscale.hardware.catalog import find_instance_type
 from gpuscale.model.codec import Json
-from gpuscale.model.config import GkeProvider
+from gpuscale.model.config import GkeProvider, NodeTemplate
 from gpuscale.model.errors import InputError
 from gpuscale.model.nodes import Node
 from gpuscale.providers.gke.api import BRIEF, Google, groups_of, metadata_of, translated
@@ -24,10 +27,17 @@ def find_pools(nodes: Sequence[Node]) -> list[Pool]:
                 group = google.groups.get(project=project, zone=zone, instance_group_manager=name, **BRIEF)
                 pool = gke_pool(node_pool["name"], spec)
                 pool.nodes = [node for node in members if places.get(node.name) == (project, zone)]
-                pool.reported = template_of(google, spec, group)
+                pool.reported = _worth_declaring(template_of(google, spec, group))
                 pool.bounds = _bounds(node_pool.get("autoscaling", {}), place, len(groups))
                 pools.append(pool)
     return pools
+
+
+def _worth_declaring(template: NodeTemplate) -> NodeTemplate:
+    """A declared estimate would outrank what nodes show later. It is left out where the catalog has one too."""
+    if not find_instance_type(template.instance_type):
+        return template
+    return replace(template, allocatable={k: v for k, v in template.allocatable.items() if k not in ("cpu", "memory")})
 
 
 def _cluster_of(google: Google, nodes: Sequence[Node]) -> tuple[str, str, str]:

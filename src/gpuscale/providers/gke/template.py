@@ -2,14 +2,19 @@
 
 import re
 
+from google.api_core.exceptions import Forbidden, NotFound
 from google.cloud import compute_v1 as compute
 
 from gpuscale.hardware.catalog import find_instance_type, find_model
+from gpuscale.model.codec import Json
 from gpuscale.model.config import GkeProvider, Gpus, NodeTemplate
 from gpuscale.model.gke import GKE_DRA_LABEL
 from gpuscale.model.nodes import ZONE
+from gpuscale.providers.gke.allocatable import allocatable_of
 from gpuscale.providers.gke.api import BRIEF, Google, metadata_of
-from gpuscale.providers.template_tags import amounts_in, estimated_allocatable, pairs_in, taints_in
+from gpuscale.providers.gke.kubelet import Kubelet
+from gpuscale.providers.interface import ProviderError
+from gpuscale.providers.template_tags import amounts_in, pairs_in, taints_in
 
 _GKE = "cloud.google.com/gke-"
 _DRA_LABELS = (GKE_DRA_LABEL, f"{_GKE}gpu-dra-driver")
@@ -18,8 +23,8 @@ _DRA_LABELS = (GKE_DRA_LABEL, f"{_GKE}gpu-dra-driver")
 def template_of(google: Google, spec: GkeProvider, group: compute.InstanceGroupManager) -> NodeTemplate:
     properties = google.instance_properties(group)
     metadata = metadata_of(properties)
-    environment = _environment(metadata.get("kube-env", ""))
-    hints = pairs_in(environment.get("AUTOSCALER_ENV_VARS", ""), ";")
+    kubelet = Kubelet(metadata)
+    environment, hints = kubelet.environment, kubelet.hints
     labels = {ZONE: spec.zone, "topology.gke.io/zone": spec.zone}
     labels["topology.kubernetes.io/region"] = spec.zone.rpartition("-")[0]
     labels |= {"kubernetes.io/arch": hints["arch"]} if hints.get("arch") else {}
@@ -31,10 +36,16 @@ def template_of(google: Google, spec: GkeProvider, group: compute.InstanceGroupM
     cards = [(each.accelerator_type, each.accelerator_count) for each in properties.guest_accelerators]
     if instance := find_instance_type(type_name):
         cards.append((instance.model, instance.gpus))
+        size = instance.cpus, instance.gibibytes * 1024
     else:
         machine = google.machine_types.get(project=spec.project, zone=spec.zone, machine_type=type_name, **BRIEF)
-        resources |= estimated_allocatable(machine.guest_cpus, machine.memory_mb)
+        size = machine.guest_cpus, machine.memory_mb
         cards += ((each.guest_accelerator_type, each.guest_accelerator_count) for each in machine.accelerators)
+    node_pool = _node_pool(google, spec, metadata)
+    try:
+        resources |= allocatable_of(*size, properties, kubelet, node_pool)
+    except ValueError as error:
+        raise ProviderError(f"the kubelet's settings in the template of {group.name}: {error}") from None
     gpus = None
     for written, count in cards:
         name = written.rpartition("/")[2]
@@ -44,10 +55,12 @@ def template_of(google: Google, spec: GkeProvider, group: compute.InstanceGroupM
     return NodeTemplate(type_name, resources, labels, taints or None, gpus)
 
 
-def _environment(text: str) -> dict[str, str]:
-    """One `NAME: value` an entry. A long value goes on in indented lines."""
-    entries = re.findall(r"(?m)^(\w+):(.*(?:\n[ \t].*)*)", text)
-    return {name: " ".join(value.split()).strip("'\"") for name, value in entries}
+def _node_pool(google: Google, spec: GkeProvider, metadata: dict[str, str]) -> Json:
+    """It adds only huge pages, so the template does without it."""
+    try:
+        return google.node_pool(spec, metadata)
+    except (Forbidden, NotFound):
+        return {}
 
 
 def _offered(model: str, count: int, labels: dict[str, str]) -> Gpus:

@@ -8,6 +8,8 @@ import os
 import re
 from fnmatch import fnmatch
 from functools import cache
+from types import SimpleNamespace
+from typing import ClassVar
 from urllib.parse import parse_qsl
 
 from boto3 import Session
@@ -40,6 +42,13 @@ _MOTO = Client(DomainDispatcherApplication(create_backend_app))
 
 class AwsBed:
     stock_out_words = NO_CAPACITY
+    shortages: ClassVar = {
+        "stock-out": ("The requested reservation does not have sufficient compatible and available capacity",),
+        "subnet-full": ("There are not enough free addresses in subnet 'subnet-1'",),
+        "not-offered": (
+            "Your requested instance type (g6.xlarge) is not supported in your requested Availability Zone",
+        ),
+    }
 
     def __init__(self, monkeypatch):
         self.wire, self.server = Wire(), Loopback(self._answer)
@@ -137,8 +146,12 @@ class AwsBed:
     def sent(self, action):
         return [call for call in self.calls if call["Action"] == action]
 
-    def run_out(self, stock):
-        self.stock = stock
+    def add_tainted_group(self, name, taints):
+        pairs = (taint.split("=") for taint in taints)
+        return self.add_group(name, tags={f"k8s.io/cluster-autoscaler/node-template/taint/{k}": v for k, v in pairs})
+
+    def run_out(self, stock, words=NO_CAPACITY):
+        self.stock, self._shortage = stock, words
 
     def settle(self):
         """moto acts at once."""
@@ -196,7 +209,7 @@ class AwsBed:
             self.wanted = int(form["DesiredCapacity"])
             body = re.sub(rb"(?<=&DesiredCapacity=)\d+", b"%d" % min(self.wanted, self.stock), body)
             if self.wanted > self.stock:
-                self.note("Launching a new EC2 instance.  Status Reason: none left", "Failed", NO_CAPACITY)
+                self.note("Launching a new EC2 instance.  Status Reason: none left", "Failed", self._shortage)
         elif form["Action"].startswith("Terminate"):
             self.note(f"Terminating EC2 instance: {form['InstanceId']}", "InProgress")
             self.wanted = self.wanted and self.wanted - 1

@@ -1,6 +1,8 @@
 """Minimal Cluster API kinds on the real API server, for the provider and the controllers' stand-in to work on."""
 
 import itertools
+import re
+from typing import ClassVar
 
 from gpuscale.kube.client import ApiError, Client, path_of
 from gpuscale.kube.credentials import Credentials
@@ -31,6 +33,8 @@ _DEFINITIONS = [
     _definition("Machine"),
     _definition("Cluster", subresources=_STATUS),
     _definition("MetalMachineTemplate", INFRASTRUCTURE),
+    _definition("AWSMachine", INFRASTRUCTURE),
+    _definition("AzureCluster", INFRASTRUCTURE),
 ]
 
 
@@ -52,6 +56,11 @@ class CuttableClient(Client):
 
 class ClusterApiBed:
     stock_out_words = NO_CAPACITY
+    shortages: ClassVar = {
+        "stock-out": ("failed to run instance: api error ReservationCapacityExceeded",),
+        "subnet-full": ("failed to run instance: api error InsufficientFreeAddressesInSubnet",),
+        "not-offered": ("api error Unsupported: (p5.48xlarge) is not supported in your requested Availability Zone",),
+    }
 
     def __init__(self, plane, kind="MachineDeployment"):
         install_crds(plane, _DEFINITIONS)
@@ -99,8 +108,18 @@ class ClusterApiBed:
             ]
         return self.plane.client.create(self.path(f"{kind.lower()}s"), obj(VERSION, kind, name, metadata, **fields))
 
-    def run_out(self, stock):
-        self.stock = stock
+    def add_tainted_group(self, name, taints):
+        parts = (re.split("[=:]", taint) for taint in taints)
+        written = [{"key": key, "value": value, "effect": effect} for key, value, effect in parts]
+        return self.add_group(name, template={"spec": {"taints": written}})
+
+    def add_infrastructure(self, kind, name, **fields):
+        """Returns a reference to it."""
+        self.plane.create(obj(f"{INFRASTRUCTURE}/v1beta2", kind, name, {"namespace": self.namespace}, **fields))
+        return {"apiGroup": INFRASTRUCTURE, "kind": kind, "name": name}
+
+    def run_out(self, stock, words=NO_CAPACITY):
+        self.stock, self._shortage = stock, words
 
     def settle(self):
         for _ in range(2):
@@ -110,6 +129,10 @@ class ClusterApiBed:
         name = f"{machine_set['metadata']['name']}-{next(self._serial)}"
         fields = {"spec": {"providerID": f"metal://{name}"}, "status": {"nodeRef": {"name": name}}}
         if fails:
-            condition = {"type": "InfrastructureReady", "status": "False", "reason": "Failed", "message": NO_CAPACITY}
-            fields = {"spec": {}, "status": {"conditions": [condition]}}
+            # As on AWS, whose Ready condition only counts steps. That is the one that a Machine mirrors.
+            ready = {"type": "Ready", "status": "False", "reason": "InstanceProvisionFailed"}
+            ready["message"] = "0 of 2 completed"
+            conditions = [ready, ready | {"type": "InstanceReady", "message": self._shortage}]
+            spec = {"infrastructureRef": self.add_infrastructure("AWSMachine", name, status={"conditions": conditions})}
+            fields = {"spec": spec, "status": {"conditions": [ready | {"type": "InfrastructureReady"}]}}
         return self.add("Machine", name, machine_set, {"finalizers": ["cluster.x-k8s.io/machine"]}, **fields)

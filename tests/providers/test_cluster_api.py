@@ -1,8 +1,9 @@
 import pytest
 
+from gpuscale.kube.client import ApiError
 from gpuscale.model.codec import to_plain
 from gpuscale.providers import ProviderError
-from tests.builders import GPU, GPU_TAINT, NVIDIA, obj
+from tests.builders import GPU, GPU_TAINT, NVIDIA, ZONE
 from tests.providers.beds import provider_for, staying
 from tests.providers.cluster_api_bed import INFRASTRUCTURE
 
@@ -59,9 +60,7 @@ def test_rivals_and_absence(cluster_api, provider):
 
 def test_template_lays_annotations_over_the_infrastructure(cluster_api):
     status = {"capacity": {"cpu": "8", "memory": "32Gi", GPU: "2"}}
-    where = {"namespace": cluster_api.namespace}
-    cluster_api.plane.create(obj(f"{INFRASTRUCTURE}/v1beta2", "MetalMachineTemplate", "big", where, status=status))
-    reference = {"apiGroup": INFRASTRUCTURE, "kind": "MetalMachineTemplate", "name": "big"}
+    reference = cluster_api.add_infrastructure("MetalMachineTemplate", "big", status=status)
 
     def template(name, **hints):
         annotations = {CAPACITY + key.replace("_", "-"): value for key, value in hints.items()}
@@ -73,6 +72,8 @@ def test_template_lays_annotations_over_the_infrastructure(cluster_api):
     known = template("b", dra_driver=NVIDIA, gpu_count="2", labels="cluster-api/accelerator=L4")
     assert (known["gpus"], GPU in known["allocatable"]) == ({"model": "L4", "count": 2, "via": "dra"}, False)
     assert len(template("c", dra_driver=NVIDIA, gpu_count="2")["resourceSlices"][0]["devices"]) == 2
+    sized = template("e", ephemeral_disk="100Gi", maxPods="58", cpu="0")["allocatable"]
+    assert sized == {"cpu": "8", "memory": "31620Mi", GPU: "2", "ephemeral-storage": "92160Mi", "pods": "58"}
     with pytest.raises(ProviderError, match="memory: '30GB' is not a Kubernetes quantity"):
         template("d", memory="30GB")
 
@@ -87,3 +88,57 @@ def test_a_machine_that_failed_for_good_is_taken_back(cluster_api, provider):
     provider.take_back()
     cluster_api.settle()
     assert (provider.report().target, len(cluster_api.all("machines")), staying(provider)) == (3, 3, running)
+
+
+def test_template_has_the_machines_taints_under_the_annotations(cluster_api):
+    team = {"key": "team", "effect": "NoExecute"}
+    taints = [each | {"propagation": "Always"} for each in (team, GPU_TAINT | {"value": "other"})]
+    notes = {f"{CAPACITY}taints": "nvidia.com/gpu=present:NoSchedule"}
+    spec = cluster_api.add_group("pool", notes, {"spec": {"taints": taints}})
+    assert to_plain(provider_for(spec, cluster_api).template())["taints"] == [team, GPU_TAINT]
+
+
+def test_a_failure_domain_on_azure_is_a_zone_only_with_its_region(cluster_api):
+    def zone(name, kind, domain):
+        reference = {"apiGroup": INFRASTRUCTURE, "kind": kind, "name": "absent"}
+        spec = cluster_api.add_group(name, None, {"spec": {"infrastructureRef": reference, "failureDomain": domain}})
+        return provider_for(spec, cluster_api).template().labels.get(ZONE)
+
+    assert zone("region-unknown", "AzureMachineTemplate", "1") is None
+    reference = cluster_api.add_infrastructure("AzureCluster", "prod", spec={"location": "eastus"})
+    cluster_api.patch(cluster_api.all("clusters")[0], {"spec": {"infrastructureRef": reference}})
+    assert zone("zonal", "AzureMachineTemplate", "1") == "eastus-1"
+    assert zone("regional", "AzureMachineTemplate", "") is None
+    assert zone("aws", "AWSMachineTemplate", "us-east-1a") == "us-east-1a"
+
+
+def test_azures_words_are_on_the_machine_itself(cluster_api, provider):
+    provider.grow(4)
+    words = "virtualmachine failed to create or update. err: ERROR CODE: ZonalAllocationFailed"
+    status = {"conditions": [{"type": "InfrastructureReady", "status": "False", "reason": "Failed", "message": words}]}
+    cluster_api.add("Machine", "dud", cluster_api.all("machinesets")[0], spec={}, status=status)
+    assert provider.report().failure.kind == "stock-out"
+
+
+@pytest.mark.parametrize("words", ["api error RequestLimitExceeded", "connection reset"])
+def test_a_launch_that_fails_for_a_passing_reason_is_left_to_its_controller(cluster_api, provider, words):
+    cluster_api.run_out(3, words)
+    provider.grow(4)
+    cluster_api.settle()
+    provider.take_back()
+    assert (provider.report().target, provider.report().failure) == (4, None)
+
+
+def test_it_reports_without_the_right_to_read_the_infrastructure(cluster_api, provider, monkeypatch):
+    get = cluster_api.client.get
+
+    def forbidding(path):
+        if "awsmachines" in path:
+            raise ApiError(403, "awsmachines is forbidden")
+        return get(path)
+
+    cluster_api.run_out(3)
+    provider.grow(4)
+    cluster_api.settle()
+    monkeypatch.setattr(cluster_api.client, "get", forbidding)
+    assert (len(provider.report().machines), provider.report().failure) == (4, None)

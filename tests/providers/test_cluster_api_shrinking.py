@@ -150,7 +150,7 @@ def test_a_rollout_that_has_not_begun_stops_shrinking(scene, changed):
 def test_a_scheduled_rollout_stops_shrinking_once_it_is_due(scene, monkeypatch, field):
     created = datetime.fromisoformat(scene.bed.all("machinesets")[0]["metadata"]["creationTimestamp"])
     now = SimpleNamespace(time=(created + timedelta(hours=2)).timestamp)
-    monkeypatch.setattr("gpuscale.providers.cluster_api.obstacles.time", now)
+    monkeypatch.setattr("gpuscale.providers.cluster_api.rollouts.time", now)
     for hours, floor in ((-1, 0), (3, 0), (1, 3)):
         scene.change("machinedeployments", {"spec": field((created + timedelta(hours=hours)).isoformat())})
         scene.bed.settle()

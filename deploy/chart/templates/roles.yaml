@@ -91,7 +91,7 @@ rules:
 - apiGroups: [cluster.x-k8s.io]
   resources: [clusters]
   verbs: [get]
-# Each infrastructure provider names its machine templates differently.
+# Machine templates, the machines that fail, and on Azure the cluster. Each provider names them differently.
 - apiGroups: [infrastructure.cluster.x-k8s.io]
   resources: ["*"]
   verbs: [get]

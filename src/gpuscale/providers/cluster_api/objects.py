@@ -8,8 +8,8 @@ from gpuscale.kube.client import ApiError, Client, path_of
 from gpuscale.kube.discovery import Discovery
 from gpuscale.model.codec import Json
 from gpuscale.model.errors import ClusterError
-from gpuscale.model.machines import Failure, Machine
-from gpuscale.providers.failures import error_from, failure_from
+from gpuscale.model.machines import Machine
+from gpuscale.providers.failures import error_from
 from gpuscale.providers.interface import ProviderError
 
 GROUP = "cluster.x-k8s.io"
@@ -65,6 +65,36 @@ def machines_of(client: Client, pool: Json) -> list[Json]:
     return owned_by(client, pool, "machines", machine_sets_of(client, pool))
 
 
+def cluster_of(client: Client, obj: Json) -> Json | None:
+    """None where it may not be read. Its pause still shows in the pool's Paused condition."""
+    name, namespace = obj["spec"].get("clusterName"), obj["metadata"]["namespace"]
+    try:
+        return client.find(path_of(obj["apiVersion"], "clusters", name, namespace)) if name else None
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return None
+
+
+def infrastructure_of(client: Client, spec: Json, namespace: str) -> Json:
+    """What the spec's infrastructureRef names, or nothing where that may not be read. In v1beta2 it has no version."""
+    reference = spec.get("infrastructureRef", {})
+    try:
+        version = reference.get("apiVersion")
+        if not version and reference.get("apiGroup"):
+            version = client.get(f"/apis/{reference['apiGroup']}")["preferredVersion"]["groupVersion"]
+        if version and reference.get("kind") and reference.get("name"):
+            return client.get(path_of(version, f"{reference['kind'].lower()}s", reference["name"], namespace))
+    except ApiError as error:
+        if error.status not in (403, 404):
+            raise
+    return {}
+
+
+def false_conditions(obj: Json) -> list[Json]:
+    return [each for each in obj.get("status", {}).get("conditions", ()) if each.get("status") == "False"]
+
+
 def is_going(machine: Json) -> bool:
     return "deletionTimestamp" in machine["metadata"]
 
@@ -87,26 +117,3 @@ def describe(machine: Json, stays: bool) -> Machine:
         "deleting" if not stays else "running" if has_node(machine) else "creating",
         datetime.fromisoformat(machine["metadata"]["creationTimestamp"]).timestamp(),
     )
-
-
-def failure_of(machine: Json) -> Failure | None:
-    """Why a Machine will not become a node."""
-    if has_node(machine) or is_going(machine):
-        return None
-    status = machine.get("status", {})
-    older = status.get("deprecated", {}).get("v1beta1") or status
-    if older.get("failureMessage") or status.get("phase") == "Failed":
-        words = ": ".join(filter(None, (older.get("failureReason"), older.get("failureMessage"))))
-        return failure_from(words or f"Machine {machine['metadata']['name']} has failed")
-    # v1beta2 has no final failures. This condition is false during every boot, so only the wording tells.
-    for condition in () if machine["spec"].get("providerID") else status.get("conditions", ()):
-        if condition.get("type") == "InfrastructureReady" and condition.get("status") == "False":
-            failure = failure_from(f"{condition.get('reason', '')}: {condition.get('message', '')}")
-            if failure.kind in ("stock-out", "quota", "permission"):
-                return failure
-    return None
-
-
-def failed_before_node(machine: Json) -> bool:
-    """It stands for a request that was not filled, and so does not count as a machine."""
-    return failure_of(machine) is not None

@@ -3,9 +3,19 @@
 import re
 from dataclasses import dataclass
 
-from gpuscale.kube.client import ApiError, Client, path_of
+from gpuscale.kube.client import Client
 from gpuscale.model.codec import Json
-from gpuscale.providers.cluster_api.objects import annotations_of, is_going, machine_sets_of, owned_by, replicas_of
+from gpuscale.model.machines import Failure
+from gpuscale.providers.cluster_api.machine_failures import failure_of
+from gpuscale.providers.cluster_api.objects import (
+    annotations_of,
+    cluster_of,
+    is_going,
+    machine_sets_of,
+    owned_by,
+    owner_of,
+    replicas_of,
+)
 
 DELETE_MACHINE = "cluster.x-k8s.io/delete-machine"
 CONFIRMED = "gpuscale-confirmed"
@@ -19,6 +29,8 @@ class Pool:
     cluster: Json | None
     sets: list[Json]
     machines: list[Json]
+    failures: dict[str, Failure]
+    """By the Machine's name."""
 
     @property
     def replicas(self) -> int:
@@ -27,6 +39,12 @@ class Pool:
     @property
     def staying(self) -> list[Json]:
         return [machine for machine in self.machines if not is_going(machine) and not self.was_lowered_for(machine)]
+
+    def failure_of(self, machine: Json) -> Failure | None:
+        return self.failures.get(machine["metadata"]["name"])
+
+    def staying_in(self, machine_set: Json) -> list[Json]:
+        return [machine for machine in self.staying if owner_of(machine)["uid"] == machine_set["metadata"]["uid"]]
 
     @property
     def replica_managers(self) -> list[str]:
@@ -58,15 +76,6 @@ def has_tentative_mark(machine: Json) -> bool:
 def read_pool(client: Client, path: str) -> Pool:
     obj = client.get(path)
     sets = machine_sets_of(client, obj)
-    return Pool(obj, _cluster_of(client, obj), sets, owned_by(client, obj, "machines", sets))
-
-
-def _cluster_of(client: Client, obj: Json) -> Json | None:
-    """Where it may not be read, its pause still shows in the pool's Paused condition."""
-    name, namespace = obj["spec"].get("clusterName"), obj["metadata"]["namespace"]
-    try:
-        return client.find(path_of(obj["apiVersion"], "clusters", name, namespace)) if name else None
-    except ApiError as error:
-        if error.status != 403:
-            raise
-        return None
+    machines = owned_by(client, obj, "machines", sets)
+    failures = {m["metadata"]["name"]: why for m in machines if not is_going(m) and (why := failure_of(client, m))}
+    return Pool(obj, cluster_of(client, obj), sets, machines, failures)

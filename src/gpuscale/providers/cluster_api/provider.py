@@ -16,8 +16,8 @@ from gpuscale.model.codec import Json
 from gpuscale.model.config import ClusterApiProvider, NodeTemplate
 from gpuscale.model.errors import ClusterError
 from gpuscale.model.machines import GroupReport
-from gpuscale.providers.cluster_api import objects, obstacles
-from gpuscale.providers.cluster_api.objects import failed_before_node, is_going, owner_of, translated
+from gpuscale.providers.cluster_api import objects, obstacles, rollouts
+from gpuscale.providers.cluster_api.objects import is_going, owner_of, translated
 from gpuscale.providers.cluster_api.pool import CONFIRMED, DELETE_MACHINE, Pool, has_tentative_mark, mark_of, read_pool
 from gpuscale.providers.cluster_api.template import template_of
 from gpuscale.providers.interface import ProviderError
@@ -51,24 +51,28 @@ class ClusterApi:
             pool = self._read()
             with suppress(ClusterError):  # a dry run may not write, and must still report
                 pool = self._settle(pool)
-            reason = self._reason_for_floor(pool)
+            rollout = rollouts.rollout_of(pool)
+            reason = self._reason_for_floor(pool, rollout)
         staying = pool.staying
         names = {machine["metadata"]["name"] for machine in staying}
-        made = (machine for machine in pool.machines if not failed_before_node(machine))
+        made = (machine for machine in pool.machines if not pool.failure_of(machine))
+        # A rolling update's extra Machines can fail while the replicas are all there.
+        failures = list(filter(None, map(pool.failure_of, staying)))
+        unfilled = len(staying) - len(failures) < pool.replicas
         return GroupReport(
             pool.replicas,
             tuple(objects.describe(machine, machine["metadata"]["name"] in names) for machine in made),
-            next(filter(None, map(objects.failure_of, staying)), None),
+            failures[0] if failures and unfilled else None,
             _rival(pool),
             max(pool.replicas, 1) if reason else 0,  # 0 would mean no floor
             reason,
+            {objects.provider_id_of(m): rollout.reason for m in staying if not rollout.can_end(m)} if rollout else {},
         )
 
     def grow(self, target: int) -> None:
         def change(pool: Pool) -> None:
             if target > pool.replicas:
-                if reason := obstacles.stopped(pool) or self._unless_expected(obstacles.unobserved(pool.obj)):
-                    raise ProviderError(reason)
+                _refuse(obstacles.stopped(pool) or self._unless_expected(obstacles.unobserved(pool.obj)))
                 self._scale(pool, target)
 
         self._write(change)
@@ -85,10 +89,20 @@ class ClusterApi:
 
     def take_back(self) -> None:
         def change(pool: Pool) -> None:
-            failed = list(filter(failed_before_node, pool.staying))
-            kept = len(pool.staying) - len(failed)
-            if kept < pool.replicas:
+            failed = list(filter(pool.failure_of, pool.staying))
+            kept, rollout = len(pool.staying) - len(failed), rollouts.rollout_of(pool)
+            if kept >= pool.replicas:
+                return
+            if rollout is None:
                 self._remove(pool, failed, kept)
+            elif due := list(filter(rollout.can_end, failed)):
+                self._remove(pool, due, pool.replicas - len(due))
+            elif rollouts.can_drop_failed(pool):
+                # With no marks: the rollout may keep a failed Machine, which can yet become a node.
+                _refuse(obstacles.unfit_to_shrink(pool) or obstacles.unobserved_in(pool))
+                self._scale(pool, kept)
+            else:
+                raise ProviderError(rollout.reason)
 
         self._write(change)
 
@@ -109,9 +123,10 @@ class ClusterApi:
     def _read(self) -> Pool:
         return read_pool(self._client, self._pool_path())
 
-    def _reason_for_floor(self, pool: Pool) -> str:
+    def _reason_for_floor(self, pool: Pool, rollout: rollouts.Rollout | None) -> str:
         return (
             obstacles.unfit_to_shrink(pool)
+            or (rollout.reason if rollout and not rollout.shrinks else "")
             or obstacles.marked(machine for machine in pool.staying if not has_tentative_mark(machine))
             or self._unless_expected(obstacles.behind(pool))
         )
@@ -154,8 +169,10 @@ class ClusterApi:
     def _remove(self, pool: Pool, chosen: list[Json], replicas: int) -> None:
         """Cluster API chooses who goes when replicas fall, so first make sure that it can choose no other."""
         others = [machine for machine in pool.staying if chosen and machine not in chosen]
-        if reason := obstacles.unfit_to_shrink(pool) or obstacles.marked(others) or obstacles.behind(pool):
-            raise ProviderError(reason)
+        _refuse(obstacles.unfit_to_shrink(pool))
+        if (rollout := rollouts.rollout_of(pool)) and not all(map(rollout.can_end, chosen)):
+            raise ProviderError(rollout.reason)
+        _refuse(obstacles.marked(others) or obstacles.behind(pool))
         for machine in chosen:
             self._mark(machine, pool.tentative_mark)
         self._scale(pool, replicas)
@@ -183,6 +200,11 @@ class ClusterApi:
 
     def _delete(self, machine: Json) -> None:
         self._client.delete(self._machine_path(machine), preconditions={"uid": machine["metadata"]["uid"]})
+
+
+def _refuse(reason: str) -> None:
+    if reason:
+        raise ProviderError(reason)
 
 
 def _rival(pool: Pool) -> str:

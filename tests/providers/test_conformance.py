@@ -4,6 +4,8 @@ from contextlib import suppress
 
 import pytest
 
+from gpuscale.hardware.templates import build_template
+from gpuscale.model.config import NodeGroup, NodeGroupSpec
 from gpuscale.model.errors import ClusterError
 from gpuscale.providers import ProviderError
 from tests.providers.beds import fence_until, provider_for, staying
@@ -50,6 +52,12 @@ _LIVE = [pytest.param(name, marks=pytest.mark.live) for name in ("sandbox", "clu
 
 @pytest.fixture(params=[*_LIVE, "aws", "gke", "slow_gke"])
 def bed(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=[pytest.param("cluster_api", marks=pytest.mark.live), "aws", "gke"])
+def cloud(request):
+    """A bed whose provider reports a template, and passes on a cloud's words."""
     return request.getfixturevalue(request.param)
 
 
@@ -167,3 +175,23 @@ def test_changes_nothing_once_the_lease_is_lost_during_its_reads(bed):
         assert fenced.report().target == 3
         bed.settle()
         assert provider.report() == before
+
+
+def test_startup_taints_that_it_reports_stay_out_of_the_template(cloud):
+    lasting = "nvidia.com/gpu=present:NoSchedule"
+    passing = ["gpuscale.dev/hold=true:NoSchedule", "node.cilium.io/agent-not-ready=true:NoExecute"]
+    spec = cloud.add_tainted_group("pool", [*passing, "example.com/warming=true:NoSchedule", lasting])
+    reported = provider_for(spec, cloud).template()
+    group = NodeGroup(spec=NodeGroupSpec(1, startup_taints=("example.com/warming",)))
+    assert len(reported.taints) == 4
+    assert list(map(str, build_template(group, None, reported).taints)) == [lasting]
+
+
+@pytest.mark.parametrize("kind", ["stock-out", "subnet-full", "not-offered"])
+def test_a_full_reservation_a_full_subnet_and_a_type_not_offered_are_told_apart(cloud, kind):
+    cloud.run_out(1, *cloud.shortages[kind])
+    provider, _ = grown(cloud, 2)
+    failure = provider.report().failure
+    assert (failure.kind, cloud.shortages[kind][0] in failure.message) == (kind, True)
+    provider.take_back()
+    assert provider.report().target == 1

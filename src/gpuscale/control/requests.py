@@ -1,6 +1,5 @@
 """One record for each node that was asked for, from the request until the node is in use or gone."""
 
-import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -129,8 +128,6 @@ class NodeRequest:
 
     def deadline(self, provision_time: float) -> float:
         """A replaced machine starts the wait again, but not once the first one's time is up, or it might never end."""
-        if self.stage is Stage.QUEUED:
-            return math.inf
         overdue = self.launched is not None and self.since >= self.launched + provision_time
         return self.since if overdue else self.since + provision_time
 

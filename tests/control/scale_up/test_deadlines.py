@@ -86,3 +86,12 @@ def test_an_idle_node_whose_provider_id_came_late_is_no_failed_boot(world):
     world.start_replica()
     world.run(2 * PROVISION_TIME)
     assert (pool.made, [record.action for record in world.records]) == (1, ["scale-up"])
+
+
+def test_a_request_that_cannot_be_cancelled_keeps_no_unregistered_machine(world, pool):
+    pool.boot_time, pool.stock = math.inf, 1
+    world.traps.append(lambda _, sort, what: "fails" if "take back" in what else None)
+    ask(world, pool, 2)
+    first = pool.live[0]
+    world.run(PROVISION_TIME + 20)
+    assert (first.state, bool(said(world, "notice", "could not be withdrawn"))) == ("deleting", True)

@@ -19,6 +19,11 @@ def queue(world, replicas=1, **fields):
     return pool, job
 
 
+def stop(world):
+    """No plan then buys from the group, whatever is withdrawn."""
+    world.leader.term.autoscaler.groups["a"].set_status(failed_boots=99)
+
+
 @pytest.mark.parametrize("restart", [False, True])
 def test_a_queued_machine_is_waited_for_and_bought_once(world, restart):
     other = world.add_pool("b", price=2)
@@ -72,6 +77,7 @@ def test_a_machine_that_has_left_the_queue_is_not_withdrawn(world):
 
 def test_units_are_withdrawn_whole(world):
     pool, job = queue(world, 4, unit_size=2)
+    stop(world)
     world.scale(job, 1)
     world.run(LONG)
     assert (pool.target, pool.made) == (2, 4)
@@ -89,7 +95,7 @@ def test_a_limits_minimum_keeps_its_place_in_the_queue(make_world):
 def test_what_is_needed_stays_though_the_group_could_not_buy_it_again(world, need):
     pool, job = queue(world, 2, least=2 * (need == "minSize"))
     world.scale(job, 2 * (need == "pods"))
-    world.leader.term.autoscaler.groups["a"].set_status(failed_boots=99)
+    stop(world)
     world.run(LONG)
     assert (pool.target, pool.made) == (2, 2)
 
@@ -112,3 +118,11 @@ def test_a_swaps_replacement_keeps_its_place_in_the_queue(make_world):
     world.run_until(lambda: pool.made, 3600)
     world.run(LONG)
     assert (pool.target, pool.made) == (1, 1)
+
+
+def test_another_autoscalers_queue_is_left_alone(world):
+    pool = world.add_pool("a", 1, queues=True, rival="GKE's own autoscaler is on")
+    world.add_app("job", kind="Job")
+    world.start_replica()
+    world.run(LONG)
+    assert (pool.target, said(world, "notice", "can take hours")) == (1, [])

@@ -104,6 +104,18 @@ def budget(name, labels, allowed=None, **spec):
     return obj("policy/v1", "PodDisruptionBudget", name, {"namespace": "default"}, spec=spec, **status)
 
 
+def provisioning_request(
+    name, count, spec, kind="best-effort-atomic-scale-up.autoscaling.x-k8s.io", parameters=None, **fields
+):
+    """With its PodTemplate."""
+    pod_sets = [{"count": count, "podTemplateRef": {"name": name}}]
+    asks = {"provisioningClassName": kind, "podSets": pod_sets, "parameters": parameters or {}}
+    return [
+        obj("v1", "PodTemplate", name, {"namespace": "default"}, template={"spec": spec}),
+        obj("autoscaling.x-k8s.io/v1", "ProvisioningRequest", name, {"namespace": "default"}, spec=asks, **fields),
+    ]
+
+
 def selectors(*expressions):
     return [{"cel": {"expression": expression}} for expression in expressions]
 

@@ -22,6 +22,10 @@ clusterAPI:
   # Or a Secret, with the key `value`, that holds the kubeconfig of a separate management cluster.
   managementKubeconfigSecret: ""
 
+provisioningRequests:
+  # Installs their CustomResourceDefinition. Leave it off where the cluster has one, as on GKE.
+  installDefinition: false
+
 sandbox:
   # Grants the rights to make and delete stand-in nodes and their pods. Never for a cluster that matters.
   enabled: false

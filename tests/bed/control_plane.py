@@ -22,6 +22,8 @@ _WIPED = (
     ("apps/v1", "deployments statefulsets daemonsets replicasets"),
     ("batch/v1", "jobs"),
     ("policy/v1", "poddisruptionbudgets"),
+    ("autoscaling.x-k8s.io/v1", "provisioningrequests"),
+    ("v1", "podtemplates"),
     ("v1", "pods nodes resourcequotas limitranges persistentvolumeclaims persistentvolumes configmaps events"),
     ("resource.k8s.io/v1", "resourceclaims resourceclaimtemplates resourceslices deviceclasses"),
     ("resource.k8s.io/v1alpha3", "devicetaintrules"),

@@ -31,3 +31,8 @@ def _is_served(plane, spec):
         and any(resource["name"] == plural for resource in listed)
         and plane.client.find(path_of(api_version, plural))
     )
+
+
+def provisioning_request_crd():
+    """The chart's, which has no template syntax but its first and last lines."""
+    return yaml.safe_load("\n".join((CHART / "templates/provisioningrequests.yaml").read_text().splitlines()[1:-1]))

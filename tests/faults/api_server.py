@@ -34,6 +34,13 @@ class ApiServer:
                 group = self._get("nodegroups", name)
                 status = body[0]["value"] if isinstance(body, list) else (group.status or {}) | body["status"]
                 self._cluster.change(group, status=status)
+            case "GET", [_, "provisioningrequests", name]:
+                return self._get("provisioningrequests", name).manifest()
+            case "PATCH", ["provisioningrequests", name, "status"]:
+                request = self._get("provisioningrequests", name)
+                _check_preconditions(request, body["metadata"])
+                self._world.oracle.request_is_answered(request, body["status"])
+                self._cluster.change(request, status=request.status | body["status"])
             case "POST", ["pods", name, "eviction"]:
                 self._evict(self._get("pods", name), body["deleteOptions"]["preconditions"])
             case _:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
-from tests.faults.objects import GROUP, HOLD, UNIT, Node
+from tests.faults.objects import GROUP, HOLD, UNIT, ZONE, Node
 
 
 @dataclass(eq=False)
@@ -32,6 +32,7 @@ class Pool:
     cpu: float = 32
     gpus: int = 4
     unit_size: int = 1
+    zone: str = ""
     target: int = 0
     stock: float = math.inf
     silent_stock_out: bool = False
@@ -52,6 +53,10 @@ class Pool:
     @property
     def live(self):
         return [machine for machine in self.machines if machine.state != "deleting"]
+
+    @property
+    def zone_label(self):
+        return {ZONE: self.zone} if self.zone else {}
 
     @property
     def failure(self):
@@ -81,7 +86,7 @@ class Pool:
         if machine.state == "deleting":
             return
         name = name or machine.name
-        labels = {GROUP: self.name, "kubernetes.io/hostname": name, "kubernetes.io/os": "linux"}
+        labels = {GROUP: self.name, "kubernetes.io/hostname": name, "kubernetes.io/os": "linux", **self.zone_label}
         labels |= {"kubernetes.io/arch": "amd64", **({UNIT: machine.unit} if self.unit_size > 1 else {})}
         taints = [{"key": "example.com/stray", "effect": "NoSchedule"}] * self.stray_taint
         taints += [] if self.hold is None else [{"key": HOLD, "effect": "NoSchedule", **self.hold}]

@@ -2,16 +2,26 @@
 
 import itertools
 
+from tests.faults.kueue import Kueue
 from tests.faults.objects import Pod
 
-PLURALS = ("nodes", "pods", "poddisruptionbudgets", "nodegroups", "autoscalingpolicies")
+PLURALS = (
+    "nodes",
+    "pods",
+    "poddisruptionbudgets",
+    "nodegroups",
+    "autoscalingpolicies",
+    "provisioningrequests",
+    "podtemplates",
+)
 
 
 class Cluster:
     def __init__(self, clock):
         self.clock = clock
         self.tables = {plural: {} for plural in PLURALS}
-        self.nodes, self.pods, self.budgets, self.groups, self.policies = self.tables.values()
+        self.nodes, self.pods, self.budgets, self.groups, self.policies, self.requests, _ = self.tables.values()
+        self.kueue = Kueue(self)
         self.apps = []
         self.watchers = []
         self._serial = itertools.count(1)
@@ -42,7 +52,7 @@ class Cluster:
     def _tell(self, obj, gone):
         for watcher in self.watchers:
             watcher(obj, gone)
-        if obj.plural in ("nodes", "pods"):
+        if obj.plural in ("nodes", "pods", "provisioningrequests"):
             self.wake_controllers()
 
     def wake_controllers(self):
@@ -82,7 +92,7 @@ class Cluster:
             pods = self.pods_of(app)
             for pod in pods[app.replicas :]:
                 self.terminate(pod)
-            for _ in range(app.replicas - len(pods)):
+            for _ in range(app.replicas - len(pods)) if self.kueue.admits(app) else ():
                 self._create_pod(app)
             app.to_replace = 0
         for app in self.apps:

@@ -10,6 +10,9 @@ GROUP = "gpuscale.dev/group"
 UNIT = "gpuscale.dev/unit"
 DRAINING, HOLD, DELETING = "gpuscale.dev/draining", "gpuscale.dev/hold", "gpuscale.dev/deleting"
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+CONSUMES = "autoscaling.x-k8s.io/consume-provisioning-request"
+ATOMIC, CHECK = "best-effort-atomic-scale-up.autoscaling.x-k8s.io", "check-capacity.autoscaling.x-k8s.io"
+ZONE = "topology.kubernetes.io/zone"
 
 
 def stamp(seconds):
@@ -81,6 +84,11 @@ class App:
     pinned_to: str = ""
     scheduler: str = "working"
     """Or absent, or refusing."""
+    request_class: str | None = None
+    """If set, its pods are made only once a ProvisioningRequest of this class is provisioned."""
+    parameters: dict = field(default_factory=dict)
+    request: "Request | None" = None
+    admitted: bool = False
     evictions: int = 0
     to_replace: int = 0
 
@@ -110,6 +118,8 @@ class Pod(Stored):
         if app.gang:
             meta["labels"]["kueue.x-k8s.io/pod-group-name"] = app.name
             meta["annotations"] = {**self.annotations, "kueue.x-k8s.io/pod-group-total-count": str(app.replicas)}
+        if app.request:
+            meta["annotations"] = {**meta["annotations"], CONSUMES: app.request.name}
         if self.ends_at is not None:
             meta["deletionTimestamp"] = stamp(self.ends_at + 1)
         requests = {"cpu": "lots" if self.garbled else str(app.cpu), **({GPU: str(app.gpus)} if app.gpus else {})}
@@ -125,6 +135,32 @@ class Pod(Stored):
         phase = "Running" if self.node else "Pending"
         status = {"phase": phase, "conditions": conditions, "nominatedNodeName": self.nominated}
         return {"metadata": meta, "spec": spec, "status": status}
+
+
+@dataclass(eq=False, kw_only=True)
+class PodTemplate(Stored):
+    plural = "podtemplates"
+    app: App
+
+    def manifest(self):
+        spec = Pod(name="", app=self.app).manifest()["spec"]
+        return {"metadata": self.metadata(namespace="default"), "template": {"spec": spec}}
+
+
+@dataclass(eq=False, kw_only=True)
+class Request(Stored):
+    plural = "provisioningrequests"
+    app: App
+    count: int
+    status: dict = field(default_factory=dict)
+
+    def has(self, name):
+        return any((each["type"], each["status"]) == (name, "True") for each in self.status.get("conditions", ()))
+
+    def manifest(self):
+        pod_sets = [{"count": self.count, "podTemplateRef": {"name": self.name}}]
+        spec = {"provisioningClassName": self.app.request_class, "podSets": pod_sets, "parameters": self.app.parameters}
+        return {"metadata": self.metadata(namespace="default"), "spec": spec, "status": self.status}
 
 
 @dataclass(eq=False, kw_only=True)

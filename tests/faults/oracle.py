@@ -2,7 +2,7 @@
 
 import math
 
-from tests.faults.objects import DELETING, DO_NOT_DISRUPT, DRAINING, HOLD
+from tests.faults.objects import ATOMIC, DELETING, DO_NOT_DISRUPT, DRAINING, HOLD
 
 REACTION = 110
 """How long a change can go unheeded: a dead watch passes for a quiet one for 55 s, and a slow call takes the rest."""
@@ -85,6 +85,24 @@ class Oracle:
         if recent and self._world.consolidates:
             self.fail(f"{pod.name} was evicted, though it had only just replaced an evicted pod")
 
+    def request_is_answered(self, request, status):
+        before, after = (
+            {each["type"] for each in its.get("conditions", ()) if each["status"] == "True"}
+            for its in (request.status, status)
+        )
+        self._world.tell(f"{request.name} is {', '.join(sorted(after))}: {status['conditions'][-1]['message']}")
+        needs = {"Provisioned": "Accepted", "Failed": "Accepted", "BookingExpired": "Provisioned"}
+        if (
+            before - after
+            or before & {"Failed", "BookingExpired"}
+            or any(needs[c] not in before for c in after & needs.keys())
+        ):
+            self.fail(f"{request.name} went from {sorted(before)} to {sorted(after)}")
+        if "Provisioned" in after - before and self._clock.now > self.calm_from + REACTION:
+            free = (self._cluster.free(node) for node in self._cluster.nodes.values() if node.ready and not node.closed)
+            if sum(min(gpus // request.app.gpus, cpu // request.app.cpu) for gpus, cpu in free) < request.count:
+                self.fail(f"{request.name} was provisioned, though its pods have no room on nodes that are up")
+
     def pool_grows(self, replica, pool, target):
         self._check_not_paused(pool, f"{pool.name} was grown")
         if target > self._cluster.groups[pool.name].spec["maxSize"]:
@@ -158,7 +176,7 @@ class Oracle:
         )
 
     def _cheaper_than(self, pool):
-        """A pool of which one node, at half the price or less, would do for all the pods of one of its nodes."""
+        """A pool in its zone of which one node, at half the price or less, would do for all the pods of one of its nodes."""
         cluster, pools = self._cluster, self._world.pools.values()
         if pool.unit_size > 1 or sum(each.target for each in pools) >= self._world.node_limit:
             return None
@@ -175,12 +193,14 @@ class Oracle:
                 holds = (
                     sum(pod.app.gpus for pod in pods) <= other.gpus and sum(pod.app.cpu for pod in pods) <= other.cpu
                 )
-                if grows and holds and other.unit_size == 1 and 2 * spec["pricePerHour"] <= price:
+                if grows and holds and (other.unit_size, other.zone) == (1, pool.zone) and 2 * spec["pricePerHour"] <= price:
                     return other
         return None
 
     def _starves(self, app):
         waiting = sum(not pod.node and not pod.gated for pod in self._cluster.pods_of(app))
+        asking = app.request_class == ATOMIC and app.replicas and not app.admitted
+        waiting = app.replicas if asking else waiting
         if not waiting or app.scheduler != "working":
             return False
         under_limit = self._world.node_limit - sum(pool.target for pool in self._world.pools.values())
@@ -188,6 +208,6 @@ class Oracle:
             nodes = min(self._cluster.groups[pool.name].spec["maxSize"] - pool.target, under_limit)
             each = min(pool.cpu // app.cpu, pool.gpus // app.gpus if app.gpus else math.inf)
             usable = pool.stock == math.inf and (app.tolerant or not pool.stray_taint)
-            if usable and (nodes - nodes % pool.unit_size) * each >= (waiting if app.gang else 1):
+            if usable and (nodes - nodes % pool.unit_size) * each >= (waiting if app.gang or asking else 1):
                 return True
         return False

@@ -4,6 +4,7 @@ import random
 from functools import partial
 
 from tests.faults import faults
+from tests.faults.objects import ATOMIC, CHECK
 from tests.faults.world import CONSOLIDATION, World
 
 _FAULTY, _CALM = 600, 3000
@@ -37,6 +38,7 @@ def run_seed(seed):
 
 def _add_pools(world):
     dice, room = world.dice, world.node_limit
+    zoned = dice.random() < 0.3
     for name in "abc"[: dice.choice([1, 2, 2, 3])]:
         unit = 2 if dice.random() < 0.12 else 1
         size = min(dice.randint(0, 3), room) // unit * unit
@@ -44,7 +46,17 @@ def _add_pools(world):
         hold = dice.choice([None, None, {}, {"value": "true"}])
         least = min(size, dice.choice([0, 0, 0, unit]))
         gpus, price = dice.choice([4, 4, 8]), dice.choice([1, 2, 3])
-        pool = world.add_pool(name, size, price, least, dice.choice([4, 6]), gpus=gpus, unit_size=unit, hold=hold)
+        pool = world.add_pool(
+            name,
+            size,
+            price,
+            least,
+            dice.choice([4, 6]),
+            gpus=gpus,
+            unit_size=unit,
+            hold=hold,
+            zone=f"zone-{name}" * zoned,
+        )
         pool.shutdown_time = dice.choice([2, 30])
         if dice.random() < 0.3:
             world.plugins.add(pool)
@@ -56,11 +68,15 @@ def _add_work(world):
     for number in range(dice.randint(1, 3)):
         kind = dice.choice(["ReplicaSet", "ReplicaSet", "Job"])
         fields = {"gpus": dice.choice([1, 1, 2, 4]), "kind": kind, "grace": dice.choice([2, 10, 10, 45, 200])}
+        if kind == "Job" and dice.random() < 0.5:
+            fields["request_class"] = dice.choice([ATOMIC, ATOMIC, ATOMIC, CHECK])
+            fields["parameters"] = dice.choice([{}, {"ValidUntilSeconds": "200"}])
         app = world.add_app(f"app{number}", dice.randint(1, 4), gang=kind == "Job" and dice.random() < 0.4, **fields)
         if kind == "ReplicaSet" and dice.random() < 0.3:
             world.add_budget(app, dice.randint(1, 2))
         for _ in range(dice.randint(1, 3)):
             replicas = 0 if app.gang else dice.choice([0, 1, 1, 2, 3, 6])
+            replicas = dice.choice([0, app.replicas]) if app.request_class else replicas
             world.clock.after(dice.uniform(30, _FAULTY), world.scale, app, replicas)
     pool = dice.choice(list(world.pools.values()))
     match dice.randrange(24):
@@ -74,6 +90,12 @@ def _add_work(world):
         case 4:
             pool.stock = len(pool.live) + 2
             world.add_app("gang", 3 + len(pool.live), gpus=pool.gpus, kind="Job", gang=True)
+        case 8:
+            pool.stock = len(pool.live) + 2
+            parameters = dice.choice([{}, {"ValidUntilSeconds": "200"}])
+            world.add_app(
+                "asks", 3 + len(pool.live), gpus=pool.gpus, kind="Job", request_class=ATOMIC, parameters=parameters
+            )
         case 5:
             world.add_app("tolerant", tolerant=True)
         case 6 if world.cluster.nodes:

@@ -50,6 +50,7 @@ class World:
             "scanInterval": "30s",
             "maxNodeProvisionTime": f"{PROVISION_TIME}s",
             "maxHoldTime": "200s",
+            "provisioningRequests": {"bookingTime": "120s"},
             "backoff": {"initial": "30s", "max": "90s", "futileMax": "20m"},
             "scaleDown": timers | {"drainTimeout": "120s", "maxParallelDrains": 10, "toleratedUnreadyNodes": 99},
         }
@@ -69,7 +70,7 @@ class World:
         pool = self.pools[name] = Pool(self, name, **fields)
         allocatable = {"cpu": str(pool.cpu), "memory": "512Gi", **({GPU: str(pool.gpus)} if pool.gpus else {})}
         spec = {"minSize": least, "maxSize": most, "pricePerHour": price, "provider": {"plugin": {"name": name}}}
-        spec["template"] = {"allocatable": allocatable, "taints": []}
+        spec["template"] = {"allocatable": allocatable, "taints": [], "labels": pool.zone_label}
         if pool.unit_size > 1:
             spec["unit"], self.has_sets = {"size": pool.unit_size}, True
         self.cluster.save(Custom(plural="nodegroups", name=name, spec=spec))
@@ -82,7 +83,7 @@ class World:
 
     def add_app(self, name, replicas=1, **fields):
         app = App(name, replicas, **fields)
-        self.has_sets |= app.gang
+        self.has_sets |= app.gang or bool(app.request_class)
         self.cluster.apps.append(app)
         self.cluster.wake_controllers()
         self.tell(f"{app.kind} {name} wants {replicas} x {fields}")

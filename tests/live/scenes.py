@@ -69,3 +69,12 @@ def fetch(port, path):
             return reply.read().decode()
     except OSError:
         return None
+
+
+def request_of(plane, name):
+    return plane.client.get(f"/apis/autoscaling.x-k8s.io/v1/namespaces/default/provisioningrequests/{name}")
+
+
+def request_status(plane, name, condition):
+    found = request_of(plane, name).get("status", {}).get("conditions", ())
+    return next((each["status"] for each in found if each["type"] == condition), None)

@@ -5,8 +5,18 @@ import yaml
 
 from gpuscale.model.kinds import KINDS
 from tests.bed.control_plane import eventually
-from tests.bed.crds import CHART, install_crds
-from tests.builders import NVIDIA_CLASSES, claim_template, deployment, group, obj, policy
+from tests.bed.crds import CHART, install_crds, provisioning_request_crd
+from tests.builders import (
+    NVIDIA_CLASSES,
+    claim_template,
+    deployment,
+    group,
+    obj,
+    pod_spec,
+    policy,
+    provisioning_request,
+)
+from tests.live.scenes import request_status
 from tests.providers.beds import cluster_api
 from tests.providers.cluster_api_bed import NO_CAPACITY
 
@@ -67,6 +77,21 @@ def test_rights_follow_the_values(render):
     assert {verb for _, _, verb in rights(render("dryRun=true", *everything))} == READS
     with pytest.raises(AssertionError, match="dryrun"):
         render("dryrun=true")
+
+
+def test_the_definition_of_provisioning_requests_is_installed_only_if_asked_for(render):
+    assert "CustomResourceDefinition" not in render()
+    assert (
+        render("provisioningRequests.installDefinition=true")["CustomResourceDefinition"] == provisioning_request_crd()
+    )
+
+
+def test_its_account_is_enough_to_answer_a_provisioning_request(plane, install, run_controller):
+    install_crds(plane, [provisioning_request_crd()])
+    run_controller(**install("sandbox.enabled=true"))
+    plane.create(group("l4", gpus={"count": 1}, provider={"sandbox": {"bootTime": "0", "driverTime": "200ms"}}))
+    plane.create(*provisioning_request("train", 1, pod_spec(gpus=1)))
+    eventually(lambda: request_status(plane, "train", "Provisioned") == "True", "the request to be provisioned")
 
 
 def test_its_account_is_enough_to_scale_up_and_drain(plane, install, run_controller):

@@ -8,7 +8,6 @@ import os
 import re
 from fnmatch import fnmatch
 from functools import cache
-from types import SimpleNamespace
 from typing import ClassVar
 from urllib.parse import parse_qsl
 

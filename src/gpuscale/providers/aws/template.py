@@ -23,7 +23,8 @@ TEMPLATE_TAG = "k8s.io/cluster-autoscaler/node-template/"
 def template_of(aws: Aws, group: "AutoScalingGroupTypeDef", *, to_declare: bool = False) -> NodeTemplate:
     tags, zones = tags_of(group), group["AvailabilityZones"]
     labels = {"topology.kubernetes.io/region": aws.reader.meta.region_name}
-    if len(zones) == 1:  # with more, nobody can say where the next instance lands
+    varying = {ZONE: tuple(sorted(zones))} if len(zones) > 1 else {}
+    if len(zones) == 1:
         labels |= {ZONE: zones[0], "topology.ebs.csi.aws.com/zone": zones[0]}
     taints = []
     if managed := node_group_of(aws, group):
@@ -41,5 +42,9 @@ def template_of(aws: Aws, group: "AutoScalingGroupTypeDef", *, to_declare: bool 
         needed = () if find_instance_type(hardware.instance_type) else ("cpu", "memory")
         estimates = {name: amount for name, amount in estimates.items() if name in needed or is_extended(name)}
     return replace(
-        hardware, allocatable=estimates | resources, labels=hardware.labels | labels, taints=taints_in(taints) or None
+        hardware,
+        allocatable=estimates | resources,
+        labels=hardware.labels | labels,
+        taints=taints_in(taints) or None,
+        varying_labels=varying,
     )

@@ -66,7 +66,9 @@ class ClusterApi:
             _rival(pool),
             max(pool.replicas, 1) if reason else 0,  # 0 would mean no floor
             reason,
-            {objects.provider_id_of(m): rollout.reason for m in staying if not rollout.can_end(m)} if rollout else {},
+            undeletable={objects.provider_id_of(m): rollout.reason for m in staying if not rollout.can_end(m)}
+            if rollout
+            else {},
         )
 
     def grow(self, target: int) -> None:

@@ -8,7 +8,7 @@ import zipfile
 import pytest
 
 from gpuscale.sources import files
-from gpuscale.sources.workload_pods import MAX_REPLICAS
+from gpuscale.sources.new_pods import MAX_REPLICAS
 from tests.builders import deployment, node, obj
 from tests.sources.capped import on_linux, run_capped
 from tests.sources.cluster import as_json, as_yaml, write

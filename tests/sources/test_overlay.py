@@ -42,7 +42,7 @@ def applied(gpuscale):
         (job(), 1),
         (job(parallelism=4), 4),
         (job(parallelism=4, completions=2), 2),
-        (job(parallelism=4, suspend=True), 0),
+        (job(parallelism=4, suspend=True), 4),
         (job() | {"metadata": {"generateName": "train-"}}, 1),
         (workload("CronJob", "batch/v1", jobTemplate={"spec": job(parallelism=2)["spec"]}), 2),
         (

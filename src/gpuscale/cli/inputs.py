@@ -11,11 +11,14 @@ from typing import TYPE_CHECKING
 from gpuscale.cli.output import warn
 from gpuscale.model.config import StatusRecord
 from gpuscale.model.errors import ClusterError, InputError
-from gpuscale.model.kinds import KIND_OF, Kind
+from gpuscale.model.kinds import KIND_OF, Kind, find_kind
 from gpuscale.model.meta import LabelSelector, Object, Requirement
+from gpuscale.model.pod_sets.podless import is_podless
 from gpuscale.model.policies import ResourceQuota
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.model.wording import listed
+from gpuscale.model.workloads import Deployment, Job, ReplicaSet
+from gpuscale.sources.documents import Document
 from gpuscale.sources.dumps import Tap, read_dumps
 
 if TYPE_CHECKING:
@@ -55,7 +58,7 @@ class Inputs:
         return self.namespace or ("default" if self.dumps else self.client.namespace)
 
     def read(self, kinds: Iterable[Kind] | None = None, *, needs: Iterable[type[Object]] = ()) -> Snapshot:
-        """The cluster with -f over it. Of a live one only `pod_classes` are read, by default those for planning."""
+        """The cluster with -f over it. Of a live one only `kinds` are read, by default those for planning."""
         overlay = []
         if self.overlays:
             from gpuscale.sources.overlay import read_overlay
@@ -66,14 +69,14 @@ class Inputs:
         else:
             from gpuscale.sources.live import PLANNING_KINDS, read_cluster
 
-            quotas = [KIND_OF[ResourceQuota]] if overlay else []
-            snapshot = read_cluster(self.client, kinds or (*PLANNING_KINDS, *quotas), self.default_namespace)
+            wanted = dict.fromkeys((*(kinds or PLANNING_KINDS), *_kinds_for(overlay)))
+            snapshot = read_cluster(self.client, wanted, self.default_namespace)
         if self.tap:
             list(self.tap(document for _, document in overlay))
         if overlay or snapshot.all(StatusRecord):
             from gpuscale.sources.overlay import lay_over, recall_statuses
 
-            lay_over(snapshot, overlay, self.default_namespace)
+            lay_over(snapshot, overlay, self.default_namespace, warn)
             recall_statuses(snapshot)
         for struct in needs:
             if struct in snapshot.unknown:
@@ -86,6 +89,13 @@ class Inputs:
 
     def moment(self, snapshot: Snapshot) -> float:
         return self._now or snapshot.taken_at or time.time()
+
+
+def _kinds_for(overlay: Sequence[tuple[str, Document]]) -> list[Kind]:
+    """Beside quotas, the links between a custom workload and the pods that it has already."""
+    known = (find_kind(each.api_version, each.kind) or is_podless(each.api_version, each.kind) for _, each in overlay)
+    links = () if all(known) else (Deployment, ReplicaSet, Job)
+    return [KIND_OF[struct] for struct in (ResourceQuota, *links)] if overlay else []
 
 
 def refuse_stdin_twice(paths: Sequence[str | None]) -> None:

@@ -6,6 +6,7 @@ from gpuscale.cli.output import warn
 from gpuscale.lint.findings import Manifest, mapping
 from gpuscale.model.errors import InputError
 from gpuscale.model.kinds import find_kind
+from gpuscale.model.pod_sets.readers import has_reader
 from gpuscale.sources.documents import Document, NotObjectsError, documents_in, split
 from gpuscale.sources.files import File, files_at
 from gpuscale.sources.text import clean
@@ -33,7 +34,7 @@ def _manifests_in(file: File, namespace: str) -> Iterator[Manifest]:
     for document in documents:
         data = document.plain()
         meta, kind = mapping(data, "metadata"), find_kind(document.api_version, document.kind)
-        namespaced = kind.namespaced if kind else document.kind == "CronJob"
+        namespaced = kind.namespaced if kind else has_reader(document.api_version, document.kind)
         names = (meta.get("namespace") or namespace * namespaced, meta.get("name") or meta.get("generateName"))
         label = "/".join(str(part) for part in (document.kind, *names) if part)
         yield Manifest(document.api_version, document.kind, data, file.name, label)

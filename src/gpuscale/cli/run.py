@@ -75,7 +75,7 @@ def command(
     namespace = inputs.default_namespace
     settings = Settings(
         Connections(inputs.client, management, namespace),
-        partial(lay_over, overlay=overlay, namespace=namespace),
+        partial(lay_over, overlay=overlay, namespace=namespace, warn=warn),
         partial(Kubelet, beside_other_nodes=beside),
         dry_run,
         lease_seconds,

@@ -41,7 +41,7 @@ def read_scenario(inputs: Inputs, table: str | None, policies: Sequence[str], se
         warn(f"taken as unknown: {listed(unknown, 6)}; nothing is removed on an unknown")
     overlay = read_overlay(inputs.overlays, warn)
     timed = timed_workloads(overlay, namespace)
-    lay_over(snapshot, overlay, namespace)
+    lay_over(snapshot, overlay, namespace, warn)
     recall_statuses(snapshot)
     start = float(int(inputs.moment(snapshot))) if inputs.dumps or inputs.now else START
 

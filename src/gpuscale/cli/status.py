@@ -15,10 +15,13 @@ from gpuscale.model.wording import counted, listed
 if TYPE_CHECKING:
     from gpuscale.cli.inputs import Inputs
     from gpuscale.cli.screen import Cell, Screen
+    from gpuscale.diagnosis.queued import Queued
     from gpuscale.diagnosis.status import NodeStatus, Status
+    from gpuscale.model.kinds import Kind
     from gpuscale.planning.planner import Planner
 
 _BAR = 10
+_QUEUED_SHOWN = 12
 
 
 @click.command()
@@ -27,7 +30,7 @@ _BAR = 10
 @options.output
 @click.option("-w", "--watch", is_flag=True, help="Show it again whenever it changes, until Ctrl-C.")
 def command(output: str, watch: bool, **flags: Any) -> None:
-    """Show which GPUs exist, who holds them, and how full each node is.
+    """Show which GPUs exist, who holds them, how full each node is, and what waits in queues.
 
     -l selects nodes. USED and FREE count what is advertised, so each time-sliced replica and MIG instance counts.
     """
@@ -43,11 +46,19 @@ def command(output: str, watch: bool, **flags: Any) -> None:
             raise InputError("--watch follows a live cluster, so it cannot be used with --from")
         _watch(inputs, output)
         return
-    snapshot = inputs.read(needs=(Node, Pod))
+    snapshot = inputs.read(_kinds(), needs=(Node, Pod))
     status = _status(Planner(snapshot), inputs)
     for note in absences(snapshot, scaling=False):
         warn(note)
     _print(status, output)
+
+
+def _kinds() -> "tuple[Kind, ...]":
+    from gpuscale.model.kinds import KIND_OF
+    from gpuscale.model.kueue import QueuedWorkload
+    from gpuscale.sources.live import PLANNING_KINDS
+
+    return (*PLANNING_KINDS, KIND_OF[QueuedWorkload])
 
 
 def _status(planner: "Planner", inputs: "Inputs") -> "Status":
@@ -64,22 +75,21 @@ def _status(planner: "Planner", inputs: "Inputs") -> "Status":
 def _watch(inputs: "Inputs", output: str) -> None:
     from gpuscale.model.kinds import KIND_OF
     from gpuscale.planning.planner import Planner
-    from gpuscale.sources.live import PLANNING_KINDS
     from gpuscale.sources.overlay import lay_over, read_overlay, recall_statuses
     from gpuscale.sources.watching import ClusterWatch
 
     gc.enable()
     overlay = read_overlay(inputs.overlays, warn)
-    watch, shown, complaint = ClusterWatch(inputs.client, PLANNING_KINDS), None, ""
+    watch, shown, complaint = ClusterWatch(inputs.client, _kinds()), None, ""
     try:
         watch.start()
         watch.wait_until_listed()
-        watch.pin(lambda snapshot: lay_over(snapshot, overlay, inputs.default_namespace))
+        watch.pin(lambda snapshot: lay_over(snapshot, overlay, inputs.default_namespace, warn))
         planner = Planner(watch.snapshot)
         while True:
             watch.catch_up()
             recall_statuses(watch.snapshot)
-            unknown = listed(KIND_OF[struct].resource for struct in watch.snapshot.unknown if KIND_OF[struct].required)
+            unknown = listed(KIND_OF[struct].resource for struct in watch.snapshot.unknown)
             problem = f"this may be out of date: {watch.stale}" if watch.stale else unknown and f"cannot read {unknown}"
             if (status := _status(planner, inputs)) != shown or problem != complaint:
                 if output == "table":
@@ -121,11 +131,29 @@ def _print(status: "Status", output: str) -> None:
             for g in status.groups
         )
         screen.table(("GROUP", ">SIZE", ">MIN", ">MAX", ">NODE/H", "STATE"), rows)
+    if status.queued:
+        screen.line()
+        screen.heading(f"{counted(totals.queued_gpus, 'GPU')} queued")
+        _print_queued(screen, status.queued)
     if status.pending:
         screen.line()
         screen.line(f"Pending: {listed(status.pending, 4)}")
         screen.line("To see why, run `gpuscale why -A`.")
     sys.stdout.flush()
+
+
+def _print_queued(screen: "Screen", queued: "list[Queued]") -> None:
+    folds: dict[object, list[Queued]] = {}
+    for each in queued:
+        folds.setdefault((each.kind, each.queue, each.summary), []).append(each)
+    rows = []
+    for fold in folds.values():
+        first, known = fold[0], [each.gpus for each in fold if each.gpus is not None]
+        names = f"{first.kind} {listed((each.name for each in fold), 1)}"
+        rows.append((names, first.queue or "-", str(sum(known)) if known else "?", first.summary))
+    screen.table(("WHAT", "QUEUE", ">GPUS", "WHY"), rows[:_QUEUED_SHOWN])
+    if rest := rows[_QUEUED_SHOWN:]:
+        screen.line(f"and {len(rest)} more; -o json lists them all")
 
 
 def _print_nodes(screen: "Screen", nodes: "list[NodeStatus]") -> None:

@@ -25,6 +25,7 @@ def command(subject: tuple[str, ...], output: str, **flags: Any) -> None:
     \b
       gpuscale why trainer-0 -n ml
       gpuscale why deployment/model
+      gpuscale why pytorchjob/mnist
       gpuscale why node/gpu-3
       gpuscale why -A
     """

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from gpuscale.clusterstate.nodes import NodeState
 from gpuscale.clusterstate.state import ClusterState
+from gpuscale.diagnosis.kueue import Queues
 from gpuscale.model.events import Event
 from gpuscale.model.meta import Object
 from gpuscale.model.pods import Pod
@@ -29,6 +30,10 @@ class Context:
             about = event.involved_object
             events.setdefault((about.kind, about.namespace or event.namespace, about.name), []).append(event)
         return events
+
+    @cached_property
+    def queues(self) -> Queues:
+        return Queues(self.snapshot)
 
     @cached_property
     def nominated(self) -> list[Pod]:

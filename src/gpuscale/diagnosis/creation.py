@@ -4,36 +4,74 @@ from gpuscale.diagnosis.answers import Finding
 from gpuscale.diagnosis.context import Context
 from gpuscale.diagnosis.snippets import kubectl_on, with_paste
 from gpuscale.model.admission import admit
+from gpuscale.model.kinds import KIND_OF
+from gpuscale.model.kueue import QUEUE_LABEL, QueuedWorkload
 from gpuscale.model.meta import Namespaced, ObjectMeta, find_condition
+from gpuscale.model.operators import KubeflowJob, OperatedWorkload
+from gpuscale.model.owners import as_owner, controllers_of, owner_in
 from gpuscale.model.pods import Pod
-from gpuscale.model.workloads import DaemonSet, Deployment, QueuedWorkload, ReplicaSet, Workload
+from gpuscale.model.workloads import DaemonSet, Deployment, ReplicaSet, VolcanoGroup, Workload
 from gpuscale.scheduling.pod_classes import claim_name
 from gpuscale.scheduling.queues.holds import held_back
 from gpuscale.scheduling.quotas import Quotas
-
-_KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
 
 
 def held(pod: Pod, context: Context) -> Finding | None:
     if reason := context.snapshot.over_quota.get(pod.key):
         return _quota(pod, f"it would not be created: {reason}")
     if reason := held_back(pod, context.snapshot):
-        names = {pod.name, *(owner.name for owner in pod.metadata.owner_references)}
         fix = with_paste("See what the queue says", kubectl_on(pod, "describe", "podgroups.scheduling.volcano.sh"))
-        return _queued(pod, names, reason, context, "" if pod.spec.scheduling_gates else fix)
+        return _queued(pod, reason, context, "" if pod.spec.scheduling_gates else fix)
     refused = context.last_event(pod, "FailedResourceClaimCreation")
     if refused and "quota" in refused.message and any(claim_name(pod, each) == "" for each in pod.spec.resource_claims):
         return _quota(pod, f"its claim cannot be created: {refused.message}")
     return None
 
 
-def not_created(workload: Workload, missing: int, context: Context) -> Finding | None:
+def not_created(workload: Namespaced, missing: int, context: Context) -> Finding | None:
     """Why a workload lacks pods, where that can be told. Its controller may simply not have got to them yet."""
+    if isinstance(workload, QueuedWorkload):
+        owners = workload.metadata.owner_references
+        subject = f"{owners[0].kind} {owners[0].name}" if owners else f"Workload {workload.name}"
+        return context.queues.finding(workload, f"{subject} is queued") if workload.waits else None
+    if isinstance(workload, OperatedWorkload):
+        return _suspended(workload, context) if workload.suspended else _not_operated(workload, context)
+    if isinstance(workload, Workload):
+        return _suspended(workload, context) if workload.spec.suspend else _refused(workload, missing, context)
+    return None
+
+
+def _suspended(workload: Namespaced, context: Context) -> Finding:
+    kind = KIND_OF[type(workload)]
+    reason = f"{kind.name} {workload.name} is suspended, so it has no pods"
+    # A JobSet or a TrainJob would suspend it again. A CronJob does not look after the Jobs that it has made.
+    above = [each for each in controllers_of(workload, context.snapshot) if each.kind != "CronJob"]
+    word, name = (above[-1].kind.lower(), above[-1].name) if above else (kind.name.lower(), workload.name)
+    in_policy = above[-1].api_version.startswith("kubeflow.org/") if above else isinstance(workload, KubeflowJob)
+    patch = '{"spec":{"runPolicy":{"suspend":false}}}' if in_policy else '{"spec":{"suspend":false}}'
+    merge = () if word == "job" else ("--type=merge",)
+    advice = f"Resume {above[-1].kind} {name}, which it belongs to" if above else "Resume it"
+    fix = with_paste(advice, kubectl_on(workload, "patch", word, name, *merge, "-p", patch))
+    return _queued(workload, reason, context, fix)
+
+
+def _not_operated(workload: OperatedWorkload, context: Context) -> Finding | None:
+    lead = f"{KIND_OF[type(workload)].name} {workload.name} has no pods"
+    if (queued := context.queues.workload_of(workload)) and queued.waits:
+        return context.queues.finding(queued, lead)
+    for group in context.snapshot.all(VolcanoGroup).values():
+        owners = map(owner_in, group.metadata.owner_references)
+        if group.namespace == workload.namespace and as_owner(workload) in owners:
+            member = Pod(ObjectMeta("", group.namespace, annotations={"scheduling.k8s.io/group-name": group.name}))
+            if finding := held(member, context):
+                return finding._replace(summary=f"{lead}: {finding.summary}")
+    if event := context.last_event(workload, "FailedCreate", "FailedCreatePod"):
+        return _told(workload, lead, event.message)
+    return None
+
+
+def _refused(workload: Workload, missing: int, context: Context) -> Finding | None:
     kind, snapshot = type(workload).__name__, context.snapshot
-    if workload.spec.suspend:
-        fix = kubectl_on(workload, "patch", kind.lower(), workload.name, "-p", '{"spec":{"suspend":false}}')
-        reason = f"{kind} {workload.name} is suspended, so it has no pods"
-        return _queued(workload, {workload.name}, reason, context, with_paste("Resume it", fix))
     makers: list[Workload] = [workload]
     if isinstance(workload, Deployment):
         owned = (each for each in snapshot.all(ReplicaSet).values() if each.namespace == workload.namespace)
@@ -49,19 +87,31 @@ def not_created(workload: Workload, missing: int, context: Context) -> Finding |
     sample = admit(Pod(ObjectMeta(workload.name, workload.namespace), workload.spec.template.spec), snapshot)
     if reason := Quotas(snapshot, snapshot.all(Pod).values()).admit(sample):
         return _quota(workload, f"{lead}: {reason}")._replace(evidence=said[:1])
-    if said:
-        words = said[0].removeprefix("Error creating: ").rpartition("is forbidden: ")[2]
-        return (
-            _quota(workload, f"{lead}: {words}")
-            if "quota" in words
-            else Finding("admission-refused", f"{lead}: {words}")
+    return _told(workload, lead, said[0]) if said else None
+
+
+def _told(workload: Namespaced, lead: str, message: str) -> Finding:
+    words = message.removeprefix("Error creating: ").rpartition("is forbidden: ")[2]
+    summary = f"{lead}: {words}"
+    return _quota(workload, summary) if "quota" in words else Finding("admission-refused", summary)
+
+
+def unexplained(workload: Namespaced) -> Finding:
+    kind, word = KIND_OF[type(workload)].name, as_owner(workload).kind
+    if isinstance(workload, QueuedWorkload):
+        state = (
+            "has finished" if workload.has("Finished") else "is admitted" if workload.has("Admitted") else "is going"
         )
-    return None
-
-
-def unexplained(workload: Workload) -> Finding:
-    kind = type(workload).__name__
-    fix = with_paste("See what its controller says", kubectl_on(workload, "describe", kind.lower(), workload.name))
+        fix = with_paste(
+            "To see more", kubectl_on(workload, "describe", KIND_OF[QueuedWorkload].resource, workload.name)
+        )
+        return Finding("unknown", f"no pods are found, and Kueue's Workload {workload.name} {state}", fix=fix)
+    fix = with_paste("See what its controller says", kubectl_on(workload, "describe", word, workload.name))
+    conditions = workload.status.conditions if isinstance(workload, OperatedWorkload) else ()
+    if last := next((each for each in reversed(conditions) if each.status == "True"), None):
+        summary = f"{kind} {workload.name} has no pods, and its last condition is {last.type}"
+        cause = "running" if last.type in ("Succeeded", "Completed") else "unknown"
+        return Finding(cause, summary, [f"It says: {last.message}"] * bool(last.message), fix)
     return Finding("unknown", f"{kind} {workload.name} has no pods, and no event or condition says why", fix=fix)
 
 
@@ -72,18 +122,18 @@ def _quota(obj: Namespaced, summary: str) -> Finding:
     return Finding("quota-exceeded", summary, fix=fix)
 
 
-def _queued(obj: Namespaced, owners: set[str], reason: str, context: Context, fix: str) -> Finding:
-    group = obj.metadata.labels.get("kueue.x-k8s.io/pod-group-name")
-    for queued in context.snapshot.all(QueuedWorkload).values():
-        ours = queued.name == group or any(owner.name in owners for owner in queued.metadata.owner_references)
-        if queued.namespace == obj.namespace and ours:
-            waiting = [c.message for c in queued.status.conditions if c.status == "False" and c.message]
-            describe = kubectl_on(obj, "describe", "workloads.kueue.x-k8s.io", queued.name)
-            summary = f"{reason}: Kueue's queue {queued.spec.queue_name} has not admitted it"
-            advice = "Raise the ClusterQueue's quota, or have it cover every resource asked for. To see more"
-            return Finding(
-                "scheduling-gated", summary, [f"Kueue says: {each}" for each in waiting], with_paste(advice, describe)
-            )
-    if queue := obj.metadata.labels.get(_KUEUE_QUEUE):
+def _queued(obj: Namespaced, reason: str, context: Context, fix: str) -> Finding:
+    queued, evidence = context.queues.workload_of(obj), []
+    if queued and queued.waits:
+        return context.queues.finding(queued, reason)
+    if queued:
+        evidence = [f"Kueue has admitted its Workload {queued.name}."] * queued.has("Admitted")
+        fix = with_paste(
+            "See what Kueue says", kubectl_on(obj, "describe", KIND_OF[QueuedWorkload].resource, queued.name)
+        )
+    elif queue := obj.metadata.labels.get(QUEUE_LABEL):
+        why = context.snapshot.unknown.get(QueuedWorkload)
+        seen = f"Kueue's Workloads cannot be read ({why})" if why else "no Workload for it is found"
+        evidence = [f"It is meant for Kueue's queue {queue}, but {seen}."]
         fix = with_paste("See what the queue says", kubectl_on(obj, "describe", "localqueue", queue))
-    return Finding("scheduling-gated", reason, fix=fix)
+    return Finding("scheduling-gated", reason, evidence, fix)

@@ -16,11 +16,10 @@ from gpuscale.diagnosis.node_verdicts import NodeVerdict, fatal_refusal, node_ve
 from gpuscale.diagnosis.nodes import explain_node
 from gpuscale.diagnosis.placement import placement_finding
 from gpuscale.diagnosis.startup import startup_finding
-from gpuscale.model.meta import find_condition
+from gpuscale.model.meta import Namespaced, find_condition
 from gpuscale.model.pods import Pod
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.model.wording import counted, listed
-from gpuscale.model.workloads import Workload
 from gpuscale.planning.plan import Kept, Plan, Removal, ScaleUp, Waiting
 from gpuscale.planning.planner import Planner
 from gpuscale.scheduling.pod_classes import PodClass
@@ -56,7 +55,7 @@ class Explainer:
     def explain_node(self, name: str) -> NodeAnswer:
         return explain_node(self.state.nodes[name], self._verdicts.get(name), self._context)
 
-    def explain_missing(self, workload: Workload, missing: int, *, insist: bool = False) -> list[PodAnswer]:
+    def explain_missing(self, workload: Namespaced, missing: int, *, insist: bool = False) -> list[PodAnswer]:
         """For the pods that a workload wants and does not have. `insist` answers even where nothing says why."""
         finding = not_created(workload, missing, self._context) or (unexplained(workload) if insist else None)
         names = (f"{workload.key}-uncreated-{i}" for i in range(min(missing, 10_000)))

@@ -5,6 +5,7 @@ import msgspec
 from gpuscale.clusterstate.availability import unavailable
 from gpuscale.clusterstate.nodes import NodeState
 from gpuscale.clusterstate.state import ClusterState, GroupInfo
+from gpuscale.diagnosis.queued import Queued, queued_demand
 from gpuscale.hardware.accelerators import is_accelerator
 from gpuscale.hardware.inventory import PoolUse
 from gpuscale.model.dra import ResourceClaim
@@ -65,6 +66,7 @@ class Totals(Entry, kw_only=True):
     """Of the nodes that have a price; None if none has."""
     idle_price_per_hour: float | None
     unpriced_nodes: int
+    queued_gpus: int = msgspec.field(name="queuedGPUs")
 
 
 class Status(Entry):
@@ -72,6 +74,7 @@ class Status(Entry):
     groups: list[GroupStatus]
     pending: list[str]
     totals: Totals
+    queued: list[Queued]
 
 
 def status_of(cluster: Cluster, state: ClusterState, labels: LabelSelector, now: float) -> Status:
@@ -83,6 +86,7 @@ def status_of(cluster: Cluster, state: ClusterState, labels: LabelSelector, now:
     ]
     pending = sorted(pod.key for pod in cluster.snapshot.pending_pods())
     priced = [node for node in nodes if node.price_per_hour is not None]
+    queued = queued_demand(cluster.snapshot)
     totals = Totals(
         nodes=len(nodes),
         physical_gpus=sum(node.physical_gpus for node in nodes),
@@ -93,8 +97,9 @@ def status_of(cluster: Cluster, state: ClusterState, labels: LabelSelector, now:
         price_per_hour=_tidy(sum(node.price_per_hour or 0 for node in priced)) if priced else None,
         idle_price_per_hour=_tidy(sum(node.idle_price_per_hour or 0 for node in priced)) if priced else None,
         unpriced_nodes=len(nodes) - len(priced),
+        queued_gpus=sum(each.gpus or 0 for each in queued),
     )
-    return Status(nodes, [_group(group, state, now) for group in state.groups.values()], pending, totals)
+    return Status(nodes, [_group(group, state, now) for group in state.groups.values()], pending, totals, queued)
 
 
 def _tidy(amount: float) -> float:

@@ -2,13 +2,14 @@
 
 import copy
 
-from gpuscale.lint.findings import Manifest, Problem, steps_to
+from gpuscale.lint.findings import Manifest, Problem
 from gpuscale.model.codec import decode
 from gpuscale.model.coercion import UnknownFieldError
 from gpuscale.model.config import API_VERSION
 from gpuscale.model.errors import InputError
 from gpuscale.model.kinds import CONFIGURATION, find_kind
 from gpuscale.model.meta import Object
+from gpuscale.model.pod_sets.parts import steps_to
 from gpuscale.model.wording import nearest
 
 _MOST_UNKNOWN = 50

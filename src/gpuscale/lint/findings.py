@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from gpuscale.model.codec import Json
+from gpuscale.model.pod_sets.parts import steps_to
 
 Severity = Literal["error", "warning"]
 CAUSES: dict[str, Severity] = {
@@ -20,6 +21,8 @@ CAUSES: dict[str, Severity] = {
     "wrong-resource-name": "warning",
     "nowhere-to-run": "warning",
     "gpu-pool-not-tainted": "warning",
+    "misplaced-gang-annotation": "warning",
+    "bad-gang-size": "warning",
 }
 
 
@@ -67,23 +70,6 @@ class Manifest(NamedTuple):
             else:
                 line = getattr(holder[key], "line", line)
         return Finding.of(problem, self.label, self.file, line)
-
-
-def steps_to(data: Any, field: str) -> Iterator[tuple[Any, Any]]:
-    """Each holder and key on the way to a field such as `spec.taints[0].key`, as far as the data goes."""
-    rest = f".{field}"
-    while rest and isinstance(data, dict | list):
-        ways = [
-            (spelt, key)
-            for key in (data if isinstance(data, dict) else range(len(data)))
-            for spelt in (f".{key}", f"[{key}]")
-            if rest.startswith(spelt) and rest[len(spelt) :][:1] in ("", ".", "[")
-        ]
-        if not ways:
-            return
-        spelt, key = max(ways, key=lambda way: len(way[0]))  # keys may hold dots
-        yield data, key
-        data, rest = data[key], rest[len(spelt) :]
 
 
 def mapping(data: Any, *keys: str) -> Json:

@@ -7,18 +7,24 @@ from gpuscale.lint.findings import Manifest, Problem, entries, mapping
 from gpuscale.lint.resources import resource_problems
 from gpuscale.model.codec import Json
 from gpuscale.model.meta import TAINT_EFFECTS
+from gpuscale.model.pod_sets.podless import PATTERN_GROUPS
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
-# What looks like a pod in these is a pattern, a patch or a schema.
-_NOT_WORKLOADS = ("kyverno.io", "gatekeeper.sh", "config.k8s.io", "apiextensions.k8s.io", "troubleshoot.sh")
+_INLINE = {
+    "ServingRuntime": ("spec", "spec.workerSpec"),
+    "ClusterServingRuntime": ("spec", "spec.workerSpec"),
+    "LLMInferenceServiceConfig": ("spec.template", "spec.worker", "spec.prefill.template", "spec.prefill.worker"),
+}
 
 
 def pod_specs_in(manifest: Manifest) -> Iterator[tuple[str, Json]]:
     """Each with its field: in a Pod, a Deployment, a CronJob, a PyTorchJob, a policy's headroom and the like."""
     if (manifest.api_version, manifest.kind) == ("v1", "Pod"):
         yield "spec", mapping(manifest.data, "spec")
-    elif not manifest.api_version.rpartition("/")[0].endswith(_NOT_WORKLOADS):
+    elif manifest.kind in _INLINE:
+        yield from ((at, spec) for at in _INLINE[manifest.kind] if (spec := mapping(manifest.data, *at.split("."))))
+    elif not manifest.api_version.rpartition("/")[0].endswith(PATTERN_GROUPS):
         yield from _search(manifest.data, "")
 
 

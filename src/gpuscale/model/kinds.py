@@ -2,7 +2,19 @@
 
 from typing import NamedTuple
 
-from gpuscale.model import config, dra, events, gke, operators, policies, provisioning, storage, volcano, workloads
+from gpuscale.model import (
+    config,
+    dra,
+    events,
+    gke,
+    kueue,
+    operators,
+    policies,
+    provisioning,
+    storage,
+    volcano,
+    workloads,
+)
 from gpuscale.model.meta import Namespaced, Object
 from gpuscale.model.nodes import Node
 from gpuscale.model.pods import Pod
@@ -92,7 +104,15 @@ KINDS = (
     Kind(workloads.Deployment, "Deployment", "apps", "deployments", planning=False),
     Kind(workloads.ReplicaSet, "ReplicaSet", "apps", "replicasets", planning=False),
     Kind(workloads.Job, "Job", "batch", "jobs", planning=False),
-    Kind(workloads.QueuedWorkload, "Workload", "kueue.x-k8s.io", "workloads", ("v1beta2", "v1beta1"), planning=False),
+    Kind(
+        kueue.QueuedWorkload,
+        "Workload",
+        "kueue.x-k8s.io",
+        "workloads",
+        ("v1beta2", "v1beta1"),
+        planning=False,
+        optional=True,
+    ),
     Kind(policies.ResourceQuota, "ResourceQuota", "", "resourcequotas", planning=False),
     Kind(events.Event, "Event", "", "events", planning=False),
     Kind(gke.GkeNodePool, "NodePool", "container.googleapis.com", "", planning=False),

@@ -1,4 +1,4 @@
-"""Workloads whose pods an operator makes. Only what tells the size of their gangs is read."""
+"""Workloads whose pods an operator makes. Only what tells the size of their gangs, or that they wait, is read."""
 
 from gpuscale.model.meta import Namespaced, Struct
 from gpuscale.model.pods import PodTemplate
@@ -7,6 +7,10 @@ from gpuscale.model.workloads import WorkloadStatus
 
 class OperatedWorkload(Namespaced, frozen=True):
     status: WorkloadStatus = WorkloadStatus()
+
+    @property
+    def suspended(self) -> bool:
+        return False
 
 
 class ReplicaSpec(Struct, frozen=True):
@@ -23,6 +27,7 @@ class SchedulingPolicy(Struct, frozen=True):
 
 class RunPolicy(Struct, frozen=True):
     scheduling_policy: SchedulingPolicy | None = None
+    suspend: bool | None = None
 
 
 class KubeflowSpec(Struct, frozen=True):
@@ -38,6 +43,10 @@ class KubeflowSpec(Struct, frozen=True):
 
 class KubeflowJob(OperatedWorkload, frozen=True):
     spec: KubeflowSpec = KubeflowSpec()
+
+    @property
+    def suspended(self) -> bool:
+        return bool(self.spec.run_policy.suspend)
 
     @property
     def least_members(self) -> int:
@@ -104,10 +113,15 @@ class ReplicatedJob(Struct, frozen=True):
 
 class JobSetSpec(Struct, frozen=True):
     replicated_jobs: tuple[ReplicatedJob, ...] = ()
+    suspend: bool | None = None
 
 
 class JobSet(OperatedWorkload, frozen=True):
     spec: JobSetSpec = JobSetSpec()
+
+    @property
+    def suspended(self) -> bool:
+        return bool(self.spec.suspend)
 
 
 class WorkerGroup(Struct, frozen=True):
@@ -117,10 +131,15 @@ class WorkerGroup(Struct, frozen=True):
 
 class RayClusterSpec(Struct, frozen=True):
     worker_group_specs: tuple[WorkerGroup, ...] = ()
+    suspend: bool | None = None
 
 
 class RayCluster(OperatedWorkload, frozen=True):
     spec: RayClusterSpec = RayClusterSpec()
+
+    @property
+    def suspended(self) -> bool:
+        return bool(self.spec.suspend)
 
 
 class VolcanoTask(Struct, frozen=True):

@@ -168,14 +168,3 @@ class GangWorkload(Namespaced, frozen=True):
     """Kubernetes 1.35 keeps its pod groups inside a Workload."""
 
     spec: GangWorkloadSpec = GangWorkloadSpec()
-
-
-class QueuedSpec(Struct, frozen=True):
-    queue_name: str = ""
-
-
-class QueuedWorkload(Namespaced, frozen=True):
-    """Kueue's Workload."""
-
-    spec: QueuedSpec = QueuedSpec()
-    status: WorkloadStatus = WorkloadStatus()

@@ -78,11 +78,11 @@ def read_cluster(client: Client, kinds: Iterable[Kind] = ALL_KINDS, namespace: s
     snapshot.taken_at = time.time()
 
     def unless_dispensable(kind: Kind, attempt: Callable[[], T]) -> T | None:
-        """Another project's webhook, or API server, may be down."""
+        """Another project's webhook may be down, or hang. A dead cluster fails the required kinds too."""
         try:
             return attempt()
         except ApiError as error:
-            if kind.required or not error.status:
+            if kind.required:
                 raise
             snapshot.unknown[kind.struct] = str(error)
             return None
@@ -93,6 +93,8 @@ def read_cluster(client: Client, kinds: Iterable[Kind] = ALL_KINDS, namespace: s
     ]
 
     def read(kind: Kind, api_version: str | None) -> list[Object | Unusable]:
+        if kind.struct in snapshot.unknown:  # its discovery failed, so a 404 or a 403 would prove nothing
+            return []
         api_version = api_version or discovery.ask_directly(kind.group, kind.plural, kind.versions)
         if api_version is None:
             return []

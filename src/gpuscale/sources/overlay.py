@@ -5,13 +5,12 @@ from collections.abc import Sequence
 import msgspec
 from msgspec.structs import replace
 
-from gpuscale.model.admission import admit
 from gpuscale.model.codec import convert
 from gpuscale.model.config import STATUS_LABEL, NodeGroup, NodeGroupStatus, StatusRecord
 from gpuscale.model.dra import ResourceClaim
 from gpuscale.model.errors import InputError
 from gpuscale.model.kinds import CONFIGURATION
-from gpuscale.model.meta import Namespaced, Object, OwnerReference
+from gpuscale.model.meta import Namespaced, Object
 from gpuscale.model.operators import OperatedWorkload
 from gpuscale.model.pods import Pod
 from gpuscale.model.policies import PodDisruptionBudget, ResourceQuota
@@ -24,7 +23,7 @@ from gpuscale.scheduling.quotas import Quotas
 from gpuscale.sources.documents import SNAPSHOT_KIND, Document
 from gpuscale.sources.dumps import PathReader, Warn, decode_document, is_wanted, kind_of
 from gpuscale.sources.snapshot_file import read_header
-from gpuscale.sources.workload_pods import Expander, pod_sets_in
+from gpuscale.sources.workloads import WorkloadExpander
 
 
 def read_overlay(paths: Sequence[str], warn: Warn) -> list[tuple[str, Document]]:
@@ -61,8 +60,13 @@ def configuration_in(overlay: Sequence[tuple[str, Document]], *, alone: bool) ->
     return snapshot
 
 
-def lay_over(snapshot: Snapshot, overlay: Sequence[tuple[str, Document]], namespace: str = "default") -> None:
-    """Pods come last, since admitting them needs the classes and limits that the same files may bring."""
+def lay_over(
+    snapshot: Snapshot, overlay: Sequence[tuple[str, Document]], namespace: str = "default", warn: Warn = lambda _: None
+) -> None:
+    """Pods come last, since admitting them needs the classes and limits that the same files may bring.
+
+    `warn` is told what was assumed about workloads, and which could not be turned into pods.
+    """
     makers: list[tuple[str, Document, Object | None]] = []
     for origin, document in overlay:
         kind = kind_of(document, origin)
@@ -77,17 +81,18 @@ def lay_over(snapshot: Snapshot, overlay: Sequence[tuple[str, Document]], namesp
                 snapshot.origins[type(obj), obj.key] = origin
                 snapshot.invalid.pop((type(obj), obj.key), None)
     before = dict(snapshot.all(Pod)) if makers else {}
-    expander = Expander(snapshot)
+    expander = WorkloadExpander(snapshot, overlay, namespace)
     # A file that holds a workload and its pods too is a dump; those pods count towards it.
     for origin, document, obj in sorted(makers, key=lambda maker: not isinstance(maker[2], Pod)):
         try:
-            _make_pods(snapshot, expander, document, obj, namespace)
+            for note in expander.expand(document, obj):
+                warn(f"{origin}: {document.label()}: {note}")
         except InputError as error:
             raise InputError(f"{origin}: {document.label()}: {error}") from None
         except RecursionError:
             raise InputError(f"{origin}: {document.label()}: it is nested too deeply") from None
     if makers:
-        _settle_pods(snapshot, before)
+        _settle_pods(snapshot, before | {key: pod for key, pod in expander.marked.items() if key in before})
 
 
 def _settle_pods(snapshot: Snapshot, before: dict[str, Pod]) -> None:
@@ -104,28 +109,12 @@ def _settle_pods(snapshot: Snapshot, before: dict[str, Pod]) -> None:
             snapshot.over_quota[key] = refusal
 
 
-def _make_pods(snapshot: Snapshot, expander: Expander, document: Document, obj: Object | None, namespace: str) -> None:
-    if isinstance(obj, Pod):
-        existing = snapshot.get(Pod, obj.key)
-        if existing is None or not existing.spec.node_name or existing.finished:
-            snapshot.put(admit(obj, snapshot))
-    elif isinstance(obj, Workload):
-        if obj.metadata.controller is None:
-            expander.expand(obj)
-    elif document.kind not in ("CustomResourceDefinition", "PodTemplate"):
-        meta = document.data.get("metadata")
-        meta = meta if isinstance(meta, dict) else {}
-        owner = OwnerReference(document.api_version, document.kind, str(meta.get("name", "")), controller=True)
-        pod_sets = list(pod_sets_in(document.data.get("spec"), "spec"))
-        expander.expand_other(owner, str(meta.get("namespace") or namespace), pod_sets)
-
-
 def _as_applied(obj: Object, snapshot: Snapshot) -> Object:
     """Applying a manifest leaves the status of an object, and the binding of a claim, as they are."""
     old = snapshot.get(type(obj), obj.key)
     if isinstance(old, ResourceClaim | PersistentVolumeClaim):
         return old
-    if isinstance(old, NodeGroup | ResourceQuota | Workload | ProvisioningRequest):
+    if isinstance(old, NodeGroup | ResourceQuota | Workload | OperatedWorkload | ProvisioningRequest):
         return replace(obj, status=old.status)
     if isinstance(old, PodDisruptionBudget) and isinstance(obj, PodDisruptionBudget) and old.spec == obj.spec:
         return old

@@ -21,7 +21,7 @@ from gpuscale.simulation.workload import csv_values
 from gpuscale.simulation.workload.csv_table import Row, Table, read_table
 from gpuscale.simulation.workload.csv_times import RowError, Times, cell, read_times
 from gpuscale.simulation.workload.jobs import Job
-from gpuscale.sources.workload_pods import MAX_REPLICAS
+from gpuscale.sources.new_pods import MAX_REPLICAS
 
 _GPU, _PRODUCT = "nvidia.com/gpu", "nvidia.com/gpu.product"
 _TOLERATE_GPU = Toleration(_GPU, "Exists", effect="NoSchedule")

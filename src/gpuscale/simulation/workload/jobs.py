@@ -14,10 +14,11 @@ from gpuscale.model.snapshot import Snapshot
 from gpuscale.model.wording import nearest
 from gpuscale.simulation.clock import LONGEST
 from gpuscale.sources.documents import Document
-from gpuscale.sources.workload_pods import MAX_REPLICAS
+from gpuscale.sources.new_pods import MAX_REPLICAS
 
 PREFIX = "simulate.gpuscale.dev/"
 ARRIVAL, DURATION, OUT_OF_STOCK = (PREFIX + name for name in ("arrival", "duration", "out-of-stock"))
+_SERVICES = ("ReplicaSet", "StatefulSet", "LeaderWorkerSet", "InferenceService", "LLMInferenceService", "RayService")
 
 Owner = tuple[str, str]
 """A workload's kind, and its namespace/name."""
@@ -38,7 +39,7 @@ class Job(NamedTuple):
     def is_service(self) -> bool:
         """A service is wanted for its duration from arrival. Other work takes its duration from when it starts."""
         owner = self.pod.metadata.controller
-        return owner is not None and owner.kind in ("ReplicaSet", "StatefulSet")
+        return owner is not None and owner.kind in _SERVICES
 
 
 def timed_workloads(overlay: Sequence[tuple[str, Document]], namespace: str) -> dict[Owner, dict[str, str]]:

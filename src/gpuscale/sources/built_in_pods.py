@@ -1,80 +1,33 @@
-"""The pods that a workload would create."""
-
-import math
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+"""The pods that a Deployment, ReplicaSet, StatefulSet, DaemonSet or Job would create."""
 
 from msgspec.structs import replace
 
 from gpuscale.hardware.daemons import daemon_key, daemon_pod
-from gpuscale.model.admission import admit
-from gpuscale.model.codec import Json, convert, fingerprint
+from gpuscale.model.codec import fingerprint
 from gpuscale.model.errors import InputError
 from gpuscale.model.meta import ObjectMeta, OwnerReference
 from gpuscale.model.nodes import Node
-from gpuscale.model.pods import ClaimVolume, Pod, PodStatus, PodTemplate, Volume
-from gpuscale.model.snapshot import Snapshot
+from gpuscale.model.pod_sets.expansion import GANG, GANG_ANNOTATIONS, SUSPENDED
+from gpuscale.model.pods import ClaimVolume, Pod, PodStatus, Volume
 from gpuscale.model.storage import PersistentVolumeClaim
 from gpuscale.model.workloads import DaemonSet, Deployment, Job, ReplicaSet, StatefulSet, Workload
 from gpuscale.scheduling.node_info import NodeInfo
 from gpuscale.scheduling.node_rules import NodeRules
 from gpuscale.scheduling.requests import pod_requests_of
-
-MAX_REPLICAS = 200_000
-"""For all the workloads under -f together."""
-_PENDING = PodStatus("Pending")
-_COUNT_FIELDS = ("replicas", "parallelism", "numOfHosts")
-_TEMPLATE_FIELDS = ("template", "leaderTemplate", "workerTemplate", "podTemplate")
-
-
-class PodSet(NamedTuple):
-    path: str
-    template: PodTemplate
-    replicas: int
-
-
-def pod_sets_in(data: Any, path: str = "", above: tuple[tuple[str, Json], ...] = ()) -> Iterator[PodSet]:
-    """The pod templates anywhere in a CronJob, PyTorchJob, RayCluster, JobSet, LeaderWorkerSet and the like."""
-    if isinstance(data, list):
-        for i, item in enumerate(data):
-            yield from pod_sets_in(item, f"{path}[{i}]", above)
-    elif isinstance(data, dict):
-        above = (*above, (path, data))
-        for name, value in data.items():
-            where = f"{path}.{name}".lstrip(".")
-            spec = value.get("spec") if name in _TEMPLATE_FIELDS and isinstance(value, dict) else None
-            if isinstance(spec, dict) and "containers" in spec:
-                count = math.prod(_whole(holder, field, at) for at, holder in above for field in _COUNT_FIELDS)
-                if name == "workerTemplate":
-                    count *= max(_whole(data, "size", path) - ("leaderTemplate" in data), 0)
-                try:
-                    yield PodSet(where, convert(value, PodTemplate), count)
-                except InputError as error:
-                    raise InputError(f"{where}.{error}") from None
-            elif name not in ("status", "metadata"):
-                yield from pod_sets_in(value, where, above)
-
-
-def _whole(data: Json, field: str, path: str) -> int:
-    value = data.get(field)
-    if value is None or isinstance(value, dict | list):  # some kinds keep their templates under `replicas`
-        return 1
-    if type(value) is not int or not 0 <= value < 2**31:
-        raise InputError(f"{path}.{field}: expected a whole number from 0 to 2147483647, got {value!r:.40}")
-    return value
+from gpuscale.sources.new_pods import PodMaker, annotated, with_gang_size
 
 
 class Expander:
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
-        self._made = 0
+    def __init__(self, maker: PodMaker) -> None:
+        self._maker = maker
+        self._snapshot = maker.snapshot
 
-    def expand(self, workload: Workload) -> None:
-        """Bring its pods to what they would be once it is applied and rolled out."""
+    def expand(self, workload: Workload) -> list[str]:
+        """Bring its pods to what they would be once it is applied and rolled out. Returns what was assumed."""
         snapshot = self._snapshot
         if isinstance(workload, DaemonSet):
             self._run_everywhere(workload)
-            return
+            return []
         for field in ("replicas", "parallelism"):
             if (count := getattr(workload.spec, field)) < 0:
                 raise InputError(f"spec.{field}: {count} is negative")
@@ -85,32 +38,24 @@ class Expander:
             meta = ObjectMeta(f"{workload.name}-applied", workload.namespace, owner_references=(owner,))
             snapshot.put(ReplicaSet(meta, replace(workload.spec, replicas=0)))
             owner = OwnerReference("apps/v1", "ReplicaSet", meta.name, controller=True)
-        wanted = 0 if workload.spec.suspend else workload.wanted
-        sample = self._pod(workload.spec.template, workload.namespace, owner)
+        wanted, notes = workload.wanted, [SUSPENDED] * workload.spec.suspend
+        sample = self._maker.sample(workload.spec.template, workload.namespace, owner)
+        own = workload.metadata.annotations
+        if GANG in own and GANG not in sample.metadata.annotations:
+            sample = annotated(sample, {key: own[key] for key in GANG_ANNOTATIONS if key in own})
+            notes.append(f"{GANG} is heeded here, but `run` will see it only if it is on the pod template")
+        sample = with_gang_size(sample, wanted)
         current = [pod for pod in existing if _placement(pod) == _placement(sample)][:wanted]
         for key in {pod.key for pod in existing} - {pod.key for pod in current}:
             snapshot.remove(Pod, key)
-        for pod in self._copies(sample, workload.name, wanted - len(current)):
+        self._maker.charge(wanted - len(current))
+        if GANG in sample.metadata.annotations and len(current) < wanted:
+            marks = {k: v for k, v in sample.metadata.annotations.items() if k in GANG_ANNOTATIONS}
+            for pod in current:
+                self._maker.mark(pod, marks)
+        for pod in self._maker.copies(sample, workload.name, wanted - len(current)):
             snapshot.put(self._with_volumes(pod, workload) if isinstance(workload, StatefulSet) else pod)
-
-    def expand_other(self, owner: OwnerReference, namespace: str, pod_sets: list[PodSet]) -> None:
-        for each in pod_sets:
-            for pod in self._copies(self._pod(each.template, namespace, owner), owner.name, each.replicas):
-                self._snapshot.put(pod)
-
-    def _pod(self, template: PodTemplate, namespace: str, owner: OwnerReference) -> Pod:
-        meta = replace(template.metadata, namespace=namespace, owner_references=(owner,))
-        return admit(Pod(meta, template.spec, _PENDING), self._snapshot)
-
-    def _copies(self, sample: Pod, prefix: str, count: int) -> Iterator[Pod]:
-        self._made += count
-        if self._made > MAX_REPLICAS:
-            raise InputError(f"spec.replicas: {count:,} more pods pass the {MAX_REPLICAS:,} that -f may stand for")
-        index, pods = 0, self._snapshot.all(Pod)
-        for _ in range(count):
-            while f"{sample.namespace}/{prefix}-{index}" in pods:
-                index += 1
-            yield replace(sample, metadata=replace(sample.metadata, name=f"{prefix}-{index}"))
+        return notes
 
     def _pods_of(self, workload: Workload) -> list[Pod]:
         if not self._snapshot.all(Pod):

@@ -176,7 +176,7 @@ class Oracle:
         )
 
     def _cheaper_than(self, pool):
-        """A pool in its zone of which one node, at half the price or less, would do for all the pods of one of its nodes."""
+        """A pool in its zone of which one node, at half the price or less, would hold the pods of one of its own."""
         cluster, pools = self._cluster, self._world.pools.values()
         if pool.unit_size > 1 or sum(each.target for each in pools) >= self._world.node_limit:
             return None
@@ -193,7 +193,12 @@ class Oracle:
                 holds = (
                     sum(pod.app.gpus for pod in pods) <= other.gpus and sum(pod.app.cpu for pod in pods) <= other.cpu
                 )
-                if grows and holds and (other.unit_size, other.zone) == (1, pool.zone) and 2 * spec["pricePerHour"] <= price:
+                if (
+                    grows
+                    and holds
+                    and (other.unit_size, other.zone) == (1, pool.zone)
+                    and 2 * spec["pricePerHour"] <= price
+                ):
                     return other
         return None
 

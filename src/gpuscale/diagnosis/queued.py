@@ -50,7 +50,7 @@ def queued_demand(snapshot: Snapshot) -> list[Queued]:
         names = (f"{pod.namespace}/{pod.metadata.annotations.get(mark)}" for mark in _VOLCANO_GROUP)
         if group := next((name for name in names if name in groups), ""):
             members[group].append(pod)
-        elif pod.spec.scheduling_gates and not covered(pod) and consumed_request(pod)[0] not in requests:
+        elif pod.spec.scheduling_gates and not covered(pod) and consumed_request(pod) not in requests:
             gated.append(pod)
     found += (_group(groups[key], members[key], snapshot) for key in sorted(groups))
     found += (_request(requests[key], snapshot) for key in sorted(requests))

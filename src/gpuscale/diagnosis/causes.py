@@ -102,6 +102,10 @@ WHY = {
     "image-pull-failed": Cause("Its image cannot be pulled.", "Correct the image's name or credentials, or free disk."),
     "container-failing": Cause("A container fails to start, or keeps ending.", "Read its log."),
     "pod-starting": Cause("It has a node and is starting, with no fault so far.", "Wait for it."),
+    "provisioning-request": Cause(
+        "It is a ProvisioningRequest that has been answered, is invalid, or is not gpuscale's to serve.",
+        "See the reason in the summary.",
+    ),
     "unknown": Cause("The answer rests on something unread or not modelled.", "See the reason in the summary."),
 }
 

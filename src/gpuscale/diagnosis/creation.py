@@ -2,15 +2,18 @@
 
 from gpuscale.diagnosis.answers import Finding
 from gpuscale.diagnosis.context import Context
+from gpuscale.diagnosis.provisioning import is_owned_by, request_finding
 from gpuscale.diagnosis.snippets import kubectl_on, with_paste
 from gpuscale.model.admission import admit
 from gpuscale.model.kinds import KIND_OF
 from gpuscale.model.kueue import QUEUE_LABEL, QueuedWorkload
 from gpuscale.model.meta import Namespaced, ObjectMeta, find_condition
 from gpuscale.model.operators import KubeflowJob, OperatedWorkload
-from gpuscale.model.owners import as_owner, controllers_of, owner_in
+from gpuscale.model.owners import as_owner, controllers_of
 from gpuscale.model.pods import Pod
-from gpuscale.model.workloads import DaemonSet, Deployment, ReplicaSet, VolcanoGroup, Workload
+from gpuscale.model.provisioning import ProvisioningRequest
+from gpuscale.model.workloads import DaemonSet, Deployment, KaiGroup, ReplicaSet, VolcanoGroup, Workload
+from gpuscale.scheduling.gangs.declared import group_key
 from gpuscale.scheduling.pod_classes import claim_name
 from gpuscale.scheduling.queues.holds import held_back
 from gpuscale.scheduling.quotas import Quotas
@@ -20,12 +23,18 @@ def held(pod: Pod, context: Context) -> Finding | None:
     if reason := context.snapshot.over_quota.get(pod.key):
         return _quota(pod, f"it would not be created: {reason}")
     if reason := held_back(pod, context.snapshot):
-        fix = with_paste("See what the queue says", kubectl_on(pod, "describe", "podgroups.scheduling.volcano.sh"))
-        return _queued(pod, reason, context, "" if pod.spec.scheduling_gates else fix)
+        return _queued(pod, reason, context, "" if pod.spec.scheduling_gates else _see_its_queue(pod))
     refused = context.last_event(pod, "FailedResourceClaimCreation")
     if refused and "quota" in refused.message and any(claim_name(pod, each) == "" for each in pod.spec.resource_claims):
         return _quota(pod, f"its claim cannot be created: {refused.message}")
     return None
+
+
+def _see_its_queue(pod: Pod) -> str:
+    keys = ((struct, group_key(pod, struct)) for struct in (VolcanoGroup, KaiGroup))
+    groups = ((KIND_OF[struct].resource, key.partition("/")[2]) for struct, key in keys if key)
+    command = kubectl_on(pod, "describe", *next(groups, ("pod", pod.name)))
+    return with_paste("Wait for its turn, or raise the queue's quota. To see what the queue says", command)
 
 
 def not_created(workload: Namespaced, missing: int, context: Context) -> Finding | None:
@@ -34,6 +43,8 @@ def not_created(workload: Namespaced, missing: int, context: Context) -> Finding
         owners = workload.metadata.owner_references
         subject = f"{owners[0].kind} {owners[0].name}" if owners else f"Workload {workload.name}"
         return context.queues.finding(workload, f"{subject} is queued") if workload.waits else None
+    if isinstance(workload, ProvisioningRequest):
+        return request_finding(workload, context.snapshot)
     if isinstance(workload, OperatedWorkload):
         return _suspended(workload, context) if workload.suspended else _not_operated(workload, context)
     if isinstance(workload, Workload):
@@ -60,8 +71,7 @@ def _not_operated(workload: OperatedWorkload, context: Context) -> Finding | Non
     if (queued := context.queues.workload_of(workload)) and queued.waits:
         return context.queues.finding(queued, lead)
     for group in context.snapshot.all(VolcanoGroup).values():
-        owners = map(owner_in, group.metadata.owner_references)
-        if group.namespace == workload.namespace and as_owner(workload) in owners:
+        if is_owned_by(group, workload):
             member = Pod(ObjectMeta("", group.namespace, annotations={"scheduling.k8s.io/group-name": group.name}))
             if finding := held(member, context):
                 return finding._replace(summary=f"{lead}: {finding.summary}")

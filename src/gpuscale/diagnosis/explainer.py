@@ -15,6 +15,7 @@ from gpuscale.diagnosis.hints import missing_object, remarks_on_fit
 from gpuscale.diagnosis.node_verdicts import NodeVerdict, fatal_refusal, node_verdicts, rejections, requests_on
 from gpuscale.diagnosis.nodes import explain_node
 from gpuscale.diagnosis.placement import placement_finding
+from gpuscale.diagnosis.provisioning import awaited_pods
 from gpuscale.diagnosis.startup import startup_finding
 from gpuscale.model.meta import Namespaced, find_condition
 from gpuscale.model.pods import Pod
@@ -22,6 +23,7 @@ from gpuscale.model.snapshot import Snapshot
 from gpuscale.model.wording import counted, listed
 from gpuscale.planning.plan import Kept, Plan, Removal, ScaleUp, Waiting
 from gpuscale.planning.planner import Planner
+from gpuscale.planning.scale_up.expected_pods import ExpectedPod
 from gpuscale.scheduling.pod_classes import PodClass
 from gpuscale.scheduling.refusal import UNKNOWN
 
@@ -57,9 +59,18 @@ class Explainer:
 
     def explain_missing(self, workload: Namespaced, missing: int, *, insist: bool = False) -> list[PodAnswer]:
         """For the pods that a workload wants and does not have. `insist` answers even where nothing says why."""
+        awaited, note = awaited_pods(workload, self._context.snapshot)
+        if awaited:
+            return [self._explain_awaited(pod, f"{workload.key}-uncreated-{i}", note) for i, pod in enumerate(awaited)]
         finding = not_created(workload, missing, self._context) or (unexplained(workload) if insist else None)
         names = (f"{workload.key}-uncreated-{i}" for i in range(min(missing, 10_000)))
         return [replace(_answer(name, finding), created=False) for name in names] if finding else []
+
+    def _explain_awaited(self, pod: Pod, name: str, note: str) -> PodAnswer:
+        self._context.cluster.topology.expect(pod)
+        answer = self.explain_pod(pod)
+        answer = replace(answer, evidence=[sentence(note), *answer.evidence])
+        return replace(answer, pod=name, created=False) if isinstance(pod, ExpectedPod) else answer
 
     def explain_pod(self, pod: Pod) -> PodAnswer:
         if pod.spec.node_name:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from gpuscale.diagnosis.answers import Finding
+from gpuscale.diagnosis.provisioning import request_state, with_message
 from gpuscale.diagnosis.snippets import kubectl_on, with_paste
 from gpuscale.model.kueue import QueuedWorkload
 from gpuscale.model.meta import Namespaced
@@ -103,22 +104,6 @@ def wait_of(queued: QueuedWorkload) -> Wait:
     return Wait("not-admitted", refused, with_paste("It may be behind others in the queue. To see more", describe))
 
 
-def request_state(request: ProvisioningRequest) -> str:
-    """To follow its name. The order is the one in which Kueue reads the conditions."""
-    provisioned = request.condition("Provisioned")
-    for name, words in (
-        ("Failed", "has failed"),
-        ("CapacityRevoked", "has had its capacity revoked"),
-        ("BookingExpired", "had its room booked, and the booking has expired"),
-        ("Provisioned", "is provisioned"),
-    ):
-        if (condition := request.condition(name)) and condition.status == "True":
-            return _with_message(words, condition.message)
-    if provisioned or request.has("Accepted"):
-        return _with_message("is accepted, and not provisioned yet", provisioned.message if provisioned else "")
-    return f"has not been accepted by any autoscaler; its class is {request.spec.provisioning_class_name}"
-
-
 def _messages(queued: QueuedWorkload) -> Iterable[str]:
     telling = {"Evicted": "True", "QuotaReserved": "False", "Requeued": "False"}
     found = [c.message for c in queued.status.conditions if telling.get(c.type) == c.status and c.message]
@@ -132,8 +117,4 @@ def _check_states(queued: QueuedWorkload) -> Iterator[str]:
     """Every check is Pending until quota is reserved, which says nothing."""
     for check in queued.status.admission_checks:
         if check.state != "Ready" and (queued.has_quota or check.state != "Pending"):
-            yield _with_message(f"Admission check {check.name} is in state {check.state or 'Pending'}", check.message)
-
-
-def _with_message(words: str, message: str) -> str:
-    return f"{words}: {message}" if message else words
+            yield with_message(f"Admission check {check.name} is in state {check.state or 'Pending'}", check.message)

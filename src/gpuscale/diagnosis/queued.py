@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from gpuscale.diagnosis.kueue import Queues, request_state, wait_of
+from gpuscale.diagnosis.kueue import Queues, wait_of
+from gpuscale.diagnosis.provisioning import request_state
 from gpuscale.hardware.accelerators import driver_vendor, resource_vendor
 from gpuscale.model.dra import ResourceClaim, ResourceClaimTemplate
 from gpuscale.model.kueue import QUEUE_LABEL
@@ -43,7 +44,7 @@ def queued_demand(snapshot: Snapshot) -> list[Queued]:
         found.append(Queued("Workload", queued.key, queued.spec.queue_name or None, gpus, wait.reason, wait.summary))
     groups = {key: g for key, g in snapshot.all(VolcanoGroup).items() if g.status.phase == "Pending" and not covered(g)}
     owned = {request.key for queued in workloads for request in queues.requests_of(queued)}
-    requests = {key: r for key, r in snapshot.all(ProvisioningRequest).items() if key not in owned and _is_open(r)}
+    requests = {key: r for key, r in snapshot.all(ProvisioningRequest).items() if key not in owned and r.is_open}
     members: dict[str, list[Pod]] = {key: [] for key in groups}
     gated = []
     for pod in snapshot.pending_pods():
@@ -56,10 +57,6 @@ def queued_demand(snapshot: Snapshot) -> list[Queued]:
     found += (_request(requests[key], snapshot) for key in sorted(requests))
     found += (_gated(pod, snapshot) for pod in sorted(gated, key=lambda pod: pod.key))
     return [each for each in found if each.gpus != 0]
-
-
-def _is_open(request: ProvisioningRequest) -> bool:
-    return not request.is_over and not request.has("Provisioned")
 
 
 def _group(group: VolcanoGroup, members: list[Pod], snapshot: Snapshot) -> Queued:

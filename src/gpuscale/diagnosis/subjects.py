@@ -16,6 +16,7 @@ from gpuscale.model.nodes import Node
 from gpuscale.model.operators import OperatedWorkload
 from gpuscale.model.owners import STRUCTS, VOLCANO_JOB, Owner, as_owner, owner_in, owners_of
 from gpuscale.model.pods import Pod
+from gpuscale.model.provisioning import ProvisioningRequest, consumed_request
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.model.wording import nearest
 from gpuscale.model.workloads import DaemonSet, Deployment, Job, ReplicaSet, StatefulSet, Workload
@@ -24,7 +25,12 @@ _WORKLOADS: dict[str, type[Workload]] = {
     each.__name__.lower(): each for each in (Deployment, ReplicaSet, StatefulSet, DaemonSet, Job)
 }
 _OPERATED = {word: struct for word, struct in STRUCTS.items() if issubclass(struct, OperatedWorkload)}
-_READ: dict[str, type[Namespaced]] = {**_WORKLOADS, **_OPERATED, "workload": QueuedWorkload}
+_READ: dict[str, type[Namespaced]] = {
+    **_WORKLOADS,
+    **_OPERATED,
+    "workload": QueuedWorkload,
+    "provisioningrequest": ProvisioningRequest,
+}
 _SHORT = {
     "po": "pod",
     "no": "node",
@@ -38,6 +44,7 @@ _SHORT = {
     "isvc": "inferenceservice",
     "llmisvc": "llminferenceservice",
     "vj": VOLCANO_JOB,
+    "provreq": "provisioningrequest",
 }
 _UNREMARKABLE = ("running", "pod-starting")
 
@@ -105,7 +112,11 @@ class Inquiry:
         told = {(each.namespace, *owner) for each in children for owner in (as_owner(each), *self._owners(each))}
         pods = {(pod.namespace, "pod", pod.name) for pod in self._pods(namespace)}
         operated = [each for struct in _OPERATED.values() for each in self._objects(struct, namespace)]
-        for workload in (*operated, *self._queues.waiting()):
+        requests = [each for each in self._snapshot.all(ProvisioningRequest).values() if each.is_open]
+        consumed = {consumed_request(pod) for pod in self._pods(namespace)} if requests else set()
+        # One that a queue made is answered through the job that it is for.
+        alone = [each for each in requests if not each.metadata.owner_references and each.key not in consumed]
+        for workload in (*operated, *self._queues.waiting(), *alone):
             owners = [(workload.namespace, *owner) for owner in (as_owner(workload), *self._owners(workload))]
             if namespace not in (None, workload.namespace) or not self._labels.matches(workload.metadata.labels):
                 continue
@@ -187,6 +198,8 @@ class Inquiry:
     def _belongs(self, pod: Pod, owner: Owner) -> bool:
         if owner.kind == "workload" and (queued := self._queues.workload_of(pod)):
             return queued.name == owner.name
+        if owner.kind == "provisioningrequest":
+            return consumed_request(pod) == f"{pod.namespace}/{owner.name}"
         return owner in self._owners(pod)
 
     def _owners(self, obj: Namespaced) -> list[Owner]:

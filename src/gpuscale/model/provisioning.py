@@ -48,6 +48,10 @@ class ProvisioningRequest(Namespaced, frozen=True):
         ended = any(map(self.has, ("Failed", "BookingExpired", "CapacityRevoked")))
         return ended or self.metadata.deletion_timestamp is not None
 
+    @property
+    def is_open(self) -> bool:
+        return not self.is_over and not self.has("Provisioned")
+
 
 class StoredPodTemplate(Namespaced, frozen=True):
     """The kind PodTemplate."""

@@ -18,7 +18,7 @@ class Provisioning:
         self._unanswered: set[str] = set()
         self.last_arrival = 0.0
         for request in list(world.snapshot.all(ProvisioningRequest).values()):
-            if request.is_ours and not _is_answered(request):
+            if request.is_ours and request.is_open:
                 arrival = arrival_of(request)
                 self._unanswered.add(request.key)
                 self.last_arrival = max(self.last_arrival, arrival)
@@ -34,13 +34,9 @@ class Provisioning:
         world = self._world
         world.snapshot.put(request)
         world.touched[""], world.nodes_changed = None, True
-        if _is_answered(request):
+        if not request.is_open:
             self._unanswered.discard(request.key)
             for pod in world.snapshot.pending_pods():
                 if consumed_request(pod) == request.key:
                     gates = tuple(gate for gate in pod.spec.scheduling_gates if gate != _GATE)
                     world.put_pod(replace(pod, spec=replace(pod.spec, scheduling_gates=gates)))
-
-
-def _is_answered(request: ProvisioningRequest) -> bool:
-    return request.has("Provisioned") or request.is_over

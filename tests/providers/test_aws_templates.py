@@ -79,6 +79,11 @@ def test_a_type_that_the_catalog_lacks(aws, monkeypatch):
     assert (found.labels[ARCH], ZONE in found.labels) == ("arm64", False)
 
 
+@pytest.mark.parametrize(("zones", "varying"), [("a", {}), ("ba", {ZONE: ("us-east-1a", "us-east-1b")})])
+def test_the_zone_varies_in_a_group_that_has_several(aws, zones, varying):
+    assert (template(aws, "g6.xlarge", zones=zones).varying_labels or {}) == varying
+
+
 @pytest.mark.parametrize(
     ("instance_type", "cpu", "kibibytes", "pod_limit"),
     [

@@ -195,3 +195,12 @@ def test_a_snapshot_keeps_the_answers_and_no_secret(gpuscale):
     assert "hunter2" not in saved
     for command in (["why", "job/app"], ["status"]):
         assert gpuscale(*command, "--from", "-", stdin=saved).out == gpuscale(*command, "--from", flat(cluster)).out
+
+
+def test_a_message_that_kueue_copied_from_the_request_is_told_once(gpuscale):
+    objects = [
+        JOB,
+        owned(queued(RESERVED, checks=[CHECK | {"message": "no stock"}]), "Job", JOB["metadata"]["name"]),
+        STOCK_OUT,
+    ]
+    assert told(gpuscale, objects, "workload/wl").count("no stock") == 1

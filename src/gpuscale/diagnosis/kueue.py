@@ -1,6 +1,6 @@
 """Which of Kueue's Workloads stands for a job or a pod, and why it has not been admitted."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import NamedTuple
 
 from gpuscale.diagnosis.answers import Finding
@@ -60,9 +60,12 @@ class Queues:
 
     def finding(self, queued: QueuedWorkload, lead: str) -> Finding:
         wait = wait_of(queued)
-        evidence = [*(f"Kueue says: {each}" for each in _messages(queued)), *_check_states(queued)]
-        if wait.reason in ("admission-check", "deactivated", "evicted"):
-            requests = self.requests_of(queued)[-3:]
+        is_checked = wait.reason in ("admission-check", "deactivated", "evicted")
+        requests = self.requests_of(queued)[-3:] if is_checked else []
+        # Kueue copies a request's message to its check.
+        copied = {said.message for each in requests if each.is_open and (said := each.condition("Provisioned"))}
+        evidence = [*(f"Kueue says: {each}" for each in _messages(queued)), *_check_states(queued, copied)]
+        if is_checked:
             evidence += (f"ProvisioningRequest {each.name} {request_state(each)}" for each in requests)
             if requests and wait.reason == "admission-check":
                 describe = kubectl_on(queued, "describe", "provisioningrequest", requests[-1].name)
@@ -113,8 +116,9 @@ def _messages(queued: QueuedWorkload) -> Iterable[str]:
     return dict.fromkeys(found)
 
 
-def _check_states(queued: QueuedWorkload) -> Iterator[str]:
+def _check_states(queued: QueuedWorkload, left_out: Container[str] = ()) -> Iterator[str]:
     """Every check is Pending until quota is reserved, which says nothing."""
     for check in queued.status.admission_checks:
         if check.state != "Ready" and (queued.has_quota or check.state != "Pending"):
-            yield with_message(f"Admission check {check.name} is in state {check.state or 'Pending'}", check.message)
+            message = "" if check.message in left_out else check.message
+            yield with_message(f"Admission check {check.name} is in state {check.state or 'Pending'}", message)

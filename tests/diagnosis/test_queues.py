@@ -198,9 +198,5 @@ def test_a_snapshot_keeps_the_answers_and_no_secret(gpuscale):
 
 
 def test_a_message_that_kueue_copied_from_the_request_is_told_once(gpuscale):
-    objects = [
-        JOB,
-        owned(queued(RESERVED, checks=[CHECK | {"message": "no stock"}]), "Job", JOB["metadata"]["name"]),
-        STOCK_OUT,
-    ]
+    objects = [queued(RESERVED, checks=[CHECK | {"message": "no stock"}]), STOCK_OUT]
     assert told(gpuscale, objects, "workload/wl").count("no stock") == 1

@@ -175,3 +175,35 @@ def test_on_a_stock_out_the_whole_gang_moves_to_the_next_zone(world, asks):
     world.run_until(lambda: len(running(world, app)) == 4, 60)
     assert {pod.machine.pool for pod in running(world, app)} == {second}
     assert (first.made, first.live, second.made) == (2, [], 4)
+
+
+def test_evicted_pods_are_kept_off_the_room_that_it_has_booked(world):
+    pool = world.add_pool("a", 2)
+    web = world.add_app("web", 2)
+    world.run(1)
+    app = ask(world, 1, gated=True)
+    world.start_replica()
+    world.run_until(lambda: web.evictions, 110)
+    world.run(5)
+    assert app.admitted
+    assert [len(world.cluster.pods_on(each.name)) for each in pool.live][-1] == 0
+
+
+def test_one_that_is_larger_than_a_step_gets_its_nodes_over_several(make_world):
+    world = make_world(maxNodesPerStep=2)
+    pool, app = world.add_pool("a", hold={}), ask(world, 5)
+    world.start_replica()
+    world.run_until(lambda: len(running(world, app)) == 5, 120)
+    assert (pool.made, [record.nodes for record in said(world, "scale-up")]) == (5, [2, 2, 1])
+
+
+@pytest.mark.parametrize("plural", ["nodes", "podtemplates"])
+def test_none_is_answered_from_a_stale_view(world, plural):
+    world.add_pool("a", 3, least=3)
+    world.start_replica()
+    world.run(5)
+    world.set_watch(plural, "broken")
+    world.run(100)
+    app = ask(world)
+    world.run(100)
+    assert conditions(app) == []

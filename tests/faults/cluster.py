@@ -95,7 +95,9 @@ class Cluster:
             for _ in range(app.replicas - len(pods)) if self.kueue.admits(app) else ():
                 self._create_pod(app)
             app.to_replace = 0
-        for app in self.apps:
+        # A nomination keeps a pod's room from the others.
+        nominated = {pod.app for pod in self.pods.values() if pod.nominated and not pod.node}
+        for app in sorted(self.apps, key=lambda app: app not in nominated):
             self._schedule(app)
         for budget in list(self.budgets.values()):
             if budget.allowed != self.disruptions_allowed(budget):

@@ -79,6 +79,8 @@ class App:
     kind: str = "ReplicaSet"
     grace: int = 10
     gang: bool = False
+    implied_gang: bool = False
+    """A gang that the scheduler does not know of, and binds pod by pod."""
     gated: bool = False
     tolerant: bool = False
     pinned_to: str = ""
@@ -118,6 +120,8 @@ class Pod(Stored):
         if app.gang:
             meta["labels"]["kueue.x-k8s.io/pod-group-name"] = app.name
             meta["annotations"] = {**self.annotations, "kueue.x-k8s.io/pod-group-total-count": str(app.replicas)}
+        if app.implied_gang:
+            meta["annotations"] = {**self.annotations, "gpuscale.dev/gang": "true"}
         if app.request:
             meta["annotations"] = {**meta["annotations"], CONSUMES: app.request.name}
         if self.ends_at is not None:

@@ -15,6 +15,7 @@ from tests.builders import (
     obj,
     plan_of,
     pod,
+    pods,
     request,
 )
 
@@ -98,6 +99,12 @@ def test_a_daemon_is_as_large_as_its_running_pod(cpu, outcome):
     running = pod("agent-n", on="n", owner="DaemonSet", cpu="2")
     there = [group("g"), daemon_set("app", cpu="100m"), node("n", "g"), running, pod("busy", on="n", cpu="20")]
     assert added(there, pod("p", cpu=cpu)) == outcome
+
+
+@pytest.mark.parametrize(("cpu", "outcome"), [("30", {"g": (2, "pods")}), ("31", {"g": (1, "learning")}), ("32", {})])
+def test_in_an_empty_pool_one_node_shows_whether_it_is_still_so_large(cpu, outcome):
+    pool = {**group("g"), "status": {"daemonRequests": {"default/app": {"cpu": "2"}}}}
+    assert added(pool, daemon_set("app", cpu="100m"), pods("p", 2, cpu=cpu)) == outcome
 
 
 def test_a_new_node_attaches_no_more_volumes_than_the_group_s_others():

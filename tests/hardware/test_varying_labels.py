@@ -121,3 +121,17 @@ def test_discover_ties_no_pool_to_the_zone_that_a_node_happens_to_be_in(gpuscale
     template = found["spec"]["template"]
     assert [template.get("labels", {}).get(key) for key in (ZONE, CSI_ZONE, LAYER)] == [labels, labels, None]
     assert template["varyingLabels"].get(ZONE) == varying
+
+
+@pytest.mark.parametrize(
+    ("key", "seen", "nodes", "constant"),
+    [("team", "ab", 2, False), ("team", "ab", 3, True), ("team", "abc", 3, False), (ZONE, "ab", 3, False)],
+)
+def test_a_label_that_was_changed_in_the_pool_s_settings_soon_stops_varying(key, seen, nodes, constant):
+    pool = {**group("g"), "status": {"learnedTemplate": learned(group("g"), full_nodes(key, seen))}}
+    assert (key in learned(pool, full_nodes(key, "b" * nodes))["labels"]) == constant
+
+
+def test_a_pod_that_needs_one_of_a_group_s_zones_is_not_promised_it():
+    (up,) = plan_of(group("g"), full_nodes(ZONE, "ab"), pod("p", gpus=1, affinity=in_zones("a"))).scale_up
+    assert up.reasons == ["learning"]

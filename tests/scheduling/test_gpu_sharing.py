@@ -189,3 +189,8 @@ def test_a_snapshot_keeps_what_a_share_depends_on(gpuscale, tmp_path):
     (tmp_path / "saved.json").write_text(gpuscale("snapshot", "--from", there).out)
     answer = gpuscale("why", "p", "--from", str(tmp_path / "saved.json"), "-o", "json").json
     assert answer["pods"][0]["cause"] == "larger-than-any-node"
+
+
+def test_hami_s_priority_is_no_resource_that_a_node_must_have(gpuscale):
+    asks = pod("p", gpus=1, limits={MEM: "1000", "nvidia.com/priority": "1"}, schedulerName="hami-scheduler")
+    assert cause(gpuscale, hami_node("n"), asks) == "fits"

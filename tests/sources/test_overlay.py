@@ -44,6 +44,7 @@ def applied(gpuscale):
         (job(parallelism=4, completions=2), 2),
         (job(parallelism=4, suspend=True), 4),
         (job() | {"metadata": {"generateName": "train-"}}, 1),
+        ([job() | {"metadata": {"generateName": "train-"}}] * 2, 2),
         (workload("CronJob", "batch/v1", jobTemplate={"spec": job(parallelism=2)["spec"]}), 2),
         (
             workload(

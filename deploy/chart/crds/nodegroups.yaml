@@ -498,6 +498,7 @@ spec:
                       - not-tried
                       - pinned
                       - swap-failed
+                      - taken-by-gang
                       - unused
                       maxLength: 15
                     names:

@@ -79,7 +79,7 @@ class Autoscaler:
             if not self._requests.review(decision, state) and not self._grow(decision, state):
                 break
         commands = [*decision.commands, *self._report_dry_runs(state)]
-        self._steering.note_plan(decision.plan)
+        self._steering.note_decision(decision)
         timers = [
             self._attempt(lambda: self._holds.reconcile(state, self._memory(), now), now),
             self.scale_down.carry_out(commands, decision, state),

@@ -57,10 +57,10 @@ def _next(
     request: ProvisioningRequest, progress: Progress | None, state: ClusterState
 ) -> tuple[Condition | None, float]:
     """The condition that it should have now, and when that changes by itself."""
-    now, accepted, provisioned = state.now, request.condition("Accepted"), request.condition("Provisioned")
-    if provisioned and provisioned.status == "True":
+    now, accepted = state.now, request.condition("Accepted")
+    if request.has("Provisioned"):
         booking = state.policy.provisioning_requests.booking_time.seconds
-        ends = epoch(provisioned.last_transition_time) + booking
+        ends = request.provisioned_at + booking
         over = Condition(
             "BookingExpired",
             "True",

@@ -9,7 +9,7 @@ from gpuscale.control.actions import Actions
 from gpuscale.control.node_groups import NodeGroups
 from gpuscale.model.errors import ClusterError
 from gpuscale.model.pods import Pod
-from gpuscale.planning.plan import Plan
+from gpuscale.planning.planner import Decision
 from gpuscale.planning.prices import markups
 from gpuscale.planning.scale_down.eligibility import annotated_to_stay, scale_down_enabled
 from gpuscale.planning.steering import ABOUT_TO_GO, WORST_RANK, avoid_counts
@@ -36,11 +36,17 @@ class Steering:
         self._groups = groups
         self._actions = actions
         self._going: set[str] = set()
+        self._promised: set[str] = set()
+        """The nodes that are kept for pods which are not made yet. Nothing else keeps other pods off them."""
         self._markups: dict[str, float] = {}
         self._markups_at = self._last_round = -math.inf
         self._allowance = 0.0
 
-    def note_plan(self, plan: Plan) -> None:
+    def note_decision(self, decision: Decision) -> None:
+        plan, expected, placements = decision.plan, decision.scale_up.expected, decision.scale_up.placements
+        self._promised = {
+            name for name, pods in placements.items() if expected and any(p.key in expected for p in pods)
+        }
         evicts = any(removal.evictions for removal in plan.scale_down)
         self._going = {removal.node for removal in plan.scale_down} if evicts else set()
 
@@ -86,6 +92,8 @@ class Steering:
             if state.now >= self._markups_at + _MARKUPS_LAST:
                 self._markups, self._markups_at = markups(self._cluster, state), state.now
             counts = avoid_counts(state, self._markups, staying, self._going) | counts
+        promised = (node for node in nodes if node.name in self._promised)
+        counts |= {node.name: ABOUT_TO_GO for node in promised if self._may_taint(state.groups[node.group], state)}
         changes = [(n, counts[n.name]) for n in nodes if n.name in counts and counts[n.name] != n.object.avoid_count]
         first = self._aiming(*aim, state) if aim else {}
         rest = sorted(changes, key=lambda change: _urgency(*change), reverse=True)

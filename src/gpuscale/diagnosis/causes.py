@@ -163,6 +163,7 @@ KEPT = {
     ),
     "no-controller": Cause("Nothing would make a pod again.", _SAFE),
     "running-job": Cause("A pod belongs to a Job, a gang or another controller.", _SAFE),
+    "queue-managed": Cause("A queue might not let an evicted pod's replacement run.", _SAFE),
     "local-storage": Cause(
         "A pod keeps data on the node.",
         "List the volume in the pod's annotation `cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes`, "

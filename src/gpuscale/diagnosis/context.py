@@ -1,5 +1,6 @@
 """What every part of a diagnosis looks things up in."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,7 +11,11 @@ from gpuscale.model.events import Event
 from gpuscale.model.meta import Object
 from gpuscale.model.pods import Pod
 from gpuscale.model.snapshot import Snapshot
+from gpuscale.model.workloads import VolcanoGroup
+from gpuscale.planning.plan import Waiting
+from gpuscale.planning.scale_up.expected_pods import unplaced_in
 from gpuscale.scheduling.cluster import Cluster
+from gpuscale.scheduling.queues.holds import Holds
 
 
 @dataclass
@@ -18,6 +23,8 @@ class Context:
     cluster: Cluster
     state: ClusterState
     now: float
+    waiting: Callable[[], Sequence[Waiting]]
+    """As in the plan, which is made only if it is needed."""
 
     @property
     def snapshot(self) -> Snapshot:
@@ -34,6 +41,10 @@ class Context:
     @cached_property
     def queues(self) -> Queues:
         return Queues(self.snapshot)
+
+    @cached_property
+    def holds(self) -> Holds:
+        return Holds(self.snapshot, unplaced_in(self.waiting()) if self.snapshot.all(VolcanoGroup) else ())
 
     @cached_property
     def nominated(self) -> list[Pod]:

@@ -15,14 +15,13 @@ from gpuscale.model.provisioning import ProvisioningRequest
 from gpuscale.model.workloads import DaemonSet, Deployment, KaiGroup, ReplicaSet, VolcanoGroup, Workload
 from gpuscale.scheduling.gangs.declared import group_key
 from gpuscale.scheduling.pod_classes import claim_name
-from gpuscale.scheduling.queues.holds import held_back
 from gpuscale.scheduling.quotas import Quotas
 
 
 def held(pod: Pod, context: Context) -> Finding | None:
     if reason := context.snapshot.over_quota.get(pod.key):
         return _quota(pod, f"it would not be created: {reason}")
-    if reason := held_back(pod, context.snapshot):
+    if reason := context.holds.on(pod):
         return _queued(pod, reason, context, "" if pod.spec.scheduling_gates else _see_its_queue(pod))
     refused = context.last_event(pod, "FailedResourceClaimCreation")
     if refused and "quota" in refused.message and any(claim_name(pod, each) == "" for each in pod.spec.resource_claims):

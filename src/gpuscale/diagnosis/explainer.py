@@ -38,7 +38,7 @@ class Explainer:
         self._planner = planned[0] if planned else Planner(snapshot)
         self.state = planned[1] if planned else self._planner.cluster_state(ControllerMemory(), now)
         self._given = planned[2] if planned else None
-        self._context = Context(self._planner.cluster, self.state, now)
+        self._context = Context(self._planner.cluster, self.state, now, lambda: self._plan.waiting)
         self._answers: dict[object, PodAnswer] = {}
 
     @cached_property
@@ -59,7 +59,7 @@ class Explainer:
 
     def explain_missing(self, workload: Namespaced, missing: int, *, insist: bool = False) -> list[PodAnswer]:
         """For the pods that a workload wants and does not have. `insist` answers even where nothing says why."""
-        awaited, note = awaited_pods(workload, self._context.snapshot)
+        awaited, note = awaited_pods(workload, self._context.snapshot, self._context.holds)
         if awaited:
             return [self._explain_awaited(pod, f"{workload.key}-uncreated-{i}", note) for i, pod in enumerate(awaited)]
         finding = not_created(workload, missing, self._context) or (unexplained(workload) if insist else None)

@@ -13,7 +13,7 @@ from gpuscale.planning.scale_up.provisioning import PROVISIONING_REQUEST, Reques
 from gpuscale.scheduling.queues.holds import Holds
 
 
-def awaited_pods(workload: Namespaced, snapshot: Snapshot) -> tuple[list[Pod], str]:
+def awaited_pods(workload: Namespaced, snapshot: Snapshot, holds: Holds) -> tuple[list[Pod], str]:
     """The pods that room is sought for in the workload's name, and why they do not exist yet."""
     if isinstance(workload, ProvisioningRequest):
         requested = _requested(workload, snapshot)
@@ -21,7 +21,7 @@ def awaited_pods(workload: Namespaced, snapshot: Snapshot) -> tuple[list[Pod], s
         pods = list(requested.pods) if requested and is_sought else []
         return pods, f"ProvisioningRequest {workload.name} {request_state(workload)}"
     groups = {key for key, group in snapshot.all(VolcanoGroup).items() if is_owned_by(group, workload)}
-    every = awaited_by_volcano(snapshot, Holds(snapshot)) if groups else ()
+    every = awaited_by_volcano(snapshot, holds) if groups else ()
     pods = [pod for pod in every if pod.key.partition(":")[0] in groups]
     return pods, "Volcano makes its pods once the cluster is large enough for them."
 

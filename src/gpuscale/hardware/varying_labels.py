@@ -25,7 +25,7 @@ _UPGRADED = re.compile(
     r"|kubernetes\.azure\.com/node-image-version|.*/instance-id"
 )
 _MOST_VALUES = 8
-_ENOUGH_NODES = 8
+_ENOUGH_NODES, _ENOUGH_AFTER_A_CHANGE = 8, 3
 """If this many agree, a label no longer varies."""
 
 
@@ -39,11 +39,16 @@ def with_varying(learned: NodeTemplate, nodes: Sequence[Labels], remembered: Var
     varying: Varying = {}
     for key in learned.labels:
         values = {labels[key] for labels in nodes if key in labels}
-        if key in remembered and (len(values) > 1 or len(nodes) < _ENOUGH_NODES):
+        if key in remembered and (len(values) > 1 or len(nodes) < _enough(key, remembered[key])):
             values = values.union(remembered[key]) if remembered[key] else set()
         if len(values) != 1 and not changes_with_upgrades(key) and not _describes_hardware(key):
             varying[key] = tuple(sorted(values)) if len(values) <= _MOST_VALUES else ()
     return set_apart(replace(learned, varying_labels=varying))
+
+
+def _enough(key: str, values: Sequence[str]) -> int:
+    """One that has had just two values, and is no zone, has most likely been changed in the pool's settings."""
+    return _ENOUGH_AFTER_A_CHANGE if len(values) == 2 and "zone" not in key else _ENOUGH_NODES
 
 
 def _describes_hardware(key: str) -> bool:

@@ -143,6 +143,7 @@ RetryReason = Literal[
     "evicted-in-vain",
     "moved",
     "swap-failed",
+    "taken-by-gang",
 ]
 
 

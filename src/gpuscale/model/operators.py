@@ -1,4 +1,4 @@
-"""Workloads whose pods an operator makes. Only what tells the size of their gangs, or that they wait, is read."""
+"""Workloads whose pods an operator makes. Only what tells of their gangs, or that they wait, is read."""
 
 from gpuscale.model.meta import Namespaced, Struct
 from gpuscale.model.pods import PodTemplate
@@ -15,6 +15,11 @@ class OperatedWorkload(Namespaced, frozen=True):
 
 class ReplicaSpec(Struct, frozen=True):
     replicas: int | None = None
+    template: PodTemplate = PodTemplate()
+
+    @property
+    def count(self) -> int:
+        return 1 if self.replicas is None else self.replicas
 
 
 class ElasticPolicy(Struct, frozen=True):
@@ -39,6 +44,7 @@ class KubeflowSpec(Struct, frozen=True):
     mpi_replica_specs: dict[str, ReplicaSpec] = {}
     elastic_policy: ElasticPolicy | None = None
     run_policy: RunPolicy = RunPolicy()
+    run_launcher_as_worker: bool | None = None
 
 
 class KubeflowJob(OperatedWorkload, frozen=True):
@@ -49,13 +55,19 @@ class KubeflowJob(OperatedWorkload, frozen=True):
         return bool(self.spec.run_policy.suspend)
 
     @property
-    def least_members(self) -> int:
-        """An MPIJob's launcher may be made only once the workers run, so it is no member."""
+    def roles(self) -> dict[str, ReplicaSpec]:
         spec = self.spec
         roles = spec.pytorch_replica_specs | spec.tf_replica_specs | spec.xgb_replica_specs
         roles |= spec.paddle_replica_specs | spec.jax_replica_specs | spec.mpi_replica_specs
-        counts = {role.lower(): 1 if each.replicas is None else each.replicas for role, each in roles.items()}
-        counts.pop("launcher", 0)
+        return {role.lower(): each for role, each in roles.items()}
+
+    @property
+    def least_members(self) -> int:
+        """An MPIJob's launcher may be made only once the workers run, so it is no member unless it is one of them."""
+        spec = self.spec
+        counts = {role: each.count for role, each in self.roles.items()}
+        if not spec.run_launcher_as_worker:
+            counts.pop("launcher", 0)
         total, policy = sum(counts.values()), spec.run_policy.scheduling_policy
         if spec.elastic_policy and spec.elastic_policy.min_replicas is not None:
             return min(total, total - counts.get("worker", 0) + spec.elastic_policy.min_replicas)
@@ -106,9 +118,9 @@ class ReplicatedJob(Struct, frozen=True):
     template: JobTemplate = JobTemplate()
 
     @property
-    def pods(self) -> int:
+    def job_size(self) -> int:
         size = self.template.spec
-        return self.replicas * min(size.parallelism, size.parallelism if size.completions is None else size.completions)
+        return min(size.parallelism, size.parallelism if size.completions is None else size.completions)
 
 
 class JobSetSpec(Struct, frozen=True):

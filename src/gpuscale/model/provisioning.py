@@ -1,6 +1,6 @@
 """ProvisioningRequests: room for a set of pods, asked for before the pods are made."""
 
-from gpuscale.model.meta import Condition, Namespaced, Struct, find_condition
+from gpuscale.model.meta import Condition, Namespaced, Struct, epoch, find_condition
 from gpuscale.model.pods import Pod, PodTemplate
 
 ATOMIC = "best-effort-atomic-scale-up.autoscaling.x-k8s.io"
@@ -38,6 +38,11 @@ class ProvisioningRequest(Namespaced, frozen=True):
     def has(self, name: str) -> bool:
         found = self.condition(name)
         return found is not None and found.status == "True"
+
+    @property
+    def provisioned_at(self) -> float:
+        found = self.condition("Provisioned")
+        return epoch(found.last_transition_time if found else None)
 
     @property
     def is_ours(self) -> bool:

@@ -15,6 +15,8 @@ HAMI_RESOURCES = _MEMORY, _PERCENTAGE, _CORES = (
     "nvidia.com/gpucores",
 )
 """Its extender judges these. No node advertises them."""
+HAMI_PRIORITY = "nvidia.com/priority"
+"""It is written as a resource, and takes no room."""
 _KAI_ANNOTATIONS = _FRACTION, _KAI_MEMORY, _DEVICES = "gpu-fraction", "gpu-memory", "gpu-fraction-num-devices"
 _MODELS, _NOT_MODELS = "nvidia.com/use-gputype", "nvidia.com/nouse-gputype"
 _NOT_MODELLED = ("nvidia.com/use-gpuuuid", "nvidia.com/nouse-gpuuuid", "nvidia.com/numa-bind", "nvidia.com/vgpu-mode")

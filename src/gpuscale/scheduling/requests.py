@@ -8,7 +8,7 @@ from gpuscale.model.codec import fingerprint
 from gpuscale.model.meta import find_condition
 from gpuscale.model.pods import Container, ContainerStatus, Pod, Resources
 from gpuscale.model.quantity import Quantity, scheduler_units
-from gpuscale.scheduling.gpu_shares import ANNOTATIONS, GPU, HAMI, HAMI_RESOURCES, Share, shares_of
+from gpuscale.scheduling.gpu_shares import ANNOTATIONS, GPU, HAMI, HAMI_PRIORITY, HAMI_RESOURCES, Share, shares_of
 
 _ANY_ADDRESS = "0.0.0.0"
 _REMEMBERED = 50_000
@@ -32,7 +32,7 @@ class PodRequests:
 
     def __init__(self, requests: dict[str, int], ports: tuple[HostPort, ...], shares: tuple[Share, ...]) -> None:
         if shares and shares[0].scheduler == HAMI:
-            requests = {k: v for k, v in requests.items() if k not in HAMI_RESOURCES}
+            requests = {k: v for k, v in requests.items() if k not in (*HAMI_RESOURCES, HAMI_PRIORITY)}
             requests[GPU] = max(requests.get(GPU, 0), sum(share.cards for share in shares))
         self.shares = shares
         self.requests = requests

@@ -1,5 +1,6 @@
 """Lays the objects of `-f` over a cluster, as if they were applied."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import msgspec
@@ -28,11 +29,13 @@ from gpuscale.sources.workloads import WorkloadExpander
 
 def read_overlay(paths: Sequence[str], warn: Warn) -> list[tuple[str, Document]]:
     """Each document with the name of its file."""
-    reader = PathReader(warn)
-    return [(origin, _named(d, origin)) for path in paths for origin, found in reader.read(path) for d in found]
+    reader, generated = PathReader(warn), Counter[str]()
+    return [
+        (origin, _named(d, origin, generated)) for path in paths for origin, found in reader.read(path) for d in found
+    ]
 
 
-def _named(document: Document, origin: str) -> Document:
+def _named(document: Document, origin: str, generated: Counter[str]) -> Document:
     try:
         data = document.plain()
     except InputError as error:
@@ -41,7 +44,9 @@ def _named(document: Document, origin: str) -> Document:
         read_header(data, Snapshot(), origin)  # to refuse a newer format
     meta = data.get("metadata")
     if isinstance(meta, dict) and not meta.get("name") and meta.get("generateName"):
-        data = {**data, "metadata": {**meta, "name": f"{meta['generateName']}new"}}
+        name = f"{meta['generateName']}new"
+        generated[name] += 1
+        data = {**data, "metadata": {**meta, "name": name if generated[name] == 1 else f"{name}{generated[name]}"}}
     return document._replace(data=data)
 
 

@@ -194,3 +194,31 @@ def test_a_gang_keeps_its_booting_nodes_while_a_member_is_made_again(world, pool
     world.cluster.wake_controllers()
     world.run(300)
     assert (len(running(world, gang)), len(said(world, "scale-down"))) == (4, deleted)
+
+
+@pytest.mark.parametrize("remedy", ["delete the gang", "raise maxSize"])
+def test_part_of_a_refused_gang_takes_one_node_that_was_bought_for_others_and_no_more(world, pool, remedy):
+    world.edit(world.cluster.groups["a"], maxSize=4)
+    gang = world.add_app("gang", 6, gpus=4, kind="Job", implied_gang=True)
+    world.run(30)
+    single = world.add_app("single", gpus=4, kind="Job")
+    world.run(900)
+    assert (pool.made, len(running(world, gang))) == (1, 1)
+    assert "gave it to part of gang default/gang, which cannot be completed" in waiting(world)["group-backed-off"]
+    if remedy == "raise maxSize":
+        world.edit(world.cluster.groups["a"], maxSize=7)
+    else:
+        world.scale(gang, 0)
+    world.run_until(lambda: running(world, single), 100)
+    assert "retries" not in status(world)
+
+
+@pytest.mark.parametrize(("hold", "gpus"), [({}, 4), (None, 1)])
+def test_no_group_is_stopped_if_the_pod_that_the_node_was_bought_for_runs(world, pool, hold, gpus):
+    pool.hold = hold
+    world.edit(world.cluster.groups["a"], maxSize=4)
+    world.add_app("gang", 6, gpus=3, kind="Job", implied_gang=True)
+    world.run(30)
+    single = world.add_app("single", gpus=gpus, kind="Job")
+    world.run(100)
+    assert (len(running(world, single)), status(world).get("retries")) == (1, None)

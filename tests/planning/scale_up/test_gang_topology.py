@@ -169,3 +169,57 @@ def test_a_hyper_node_that_names_its_nodes_gets_no_new_one_and_with_none_a_zone_
 def test_a_member_that_selects_another_zone_is_not_overruled():
     elsewhere = pod("t-x", gpus=8, annotations={"gpuscale.dev/gang": "t"}, nodeSelector={ZONE: "b"})
     assert added(zone("a"), zone("b", 3, 1.1), gang(3), elsewhere) == {"a": 3, "b": 1}
+
+
+def test_workers_keep_to_one_zone_though_their_launcher_cannot():
+    launcher = pod("t-launcher", owner="Job", annotations={"gpuscale.dev/gang": "t"}, nodeSelector={ZONE: "c"})
+    assert added(zone("a"), zone("b"), node("cpu", labels={ZONE: "c"}), launcher, gang()) == {"a": 4}
+
+
+def exclusive(key, value):
+    """As the operators' webhooks write it."""
+
+    def terms(*rules):
+        term = {"topologyKey": ZONE, "labelSelector": {"matchExpressions": [{"key": key, **rule} for rule in rules]}}
+        return {"requiredDuringSchedulingIgnoredDuringExecution": [term]}
+
+    return {
+        "podAffinity": terms({"operator": "In", "values": [value]}),
+        "podAntiAffinity": terms({"operator": "Exists"}, {"operator": "NotIn", "values": [value]}),
+    }
+
+
+@pytest.mark.parametrize(("most", "expected"), [((2, 2), {"a": 1, "b": 1}), ((3, 1), {})])
+def test_each_job_of_a_job_set_needs_a_domain_for_its_own_followers(most, expected):
+    js = "jobset.sigs.k8s.io/"
+    jobs = [{"name": "w", "replicas": 2, "template": {"spec": {"parallelism": 2}}}]
+    job_set = obj("jobset.x-k8s.io/v1alpha2", "JobSet", "t", IN_DEFAULT, spec={"replicatedJobs": jobs})
+    leaders = [
+        pod(
+            f"t-w-{i}-0",
+            gpus=8,
+            labels={f"{js}jobset-name": "t", f"{js}replicatedjob-name": "w", f"{js}job-index": i, f"{js}job-key": i},
+            annotations={f"alpha.{js}exclusive-topology": ZONE},
+            affinity=exclusive(f"{js}job-key", i),
+        )
+        for i in "01"
+    ]
+    assert added(zone("a", most[0]), zone("b", most[1]), job_set, leaders) == expected
+
+
+@pytest.mark.parametrize(("size", "most", "nodes"), [(4, (2, 2), 1), (4, (3, 1), 0), (5, (3, 2), 1), (5, (2, 2), 0)])
+def test_so_does_each_subgroup_of_a_leader_worker_set(size, most, nodes):
+    labels = {"name": "t", "group-index": "0", "subgroup-index": "0", "subgroup-key": "k"}
+    notes = {"size": str(size), "subgroup-size": "2", "subgroup-exclusive-topology": ZONE}
+    labels, notes = ({LWS + key: value for key, value in each.items()} for each in (labels, notes))
+    leader = pod("t-0", gpus=8, labels=labels, annotations=notes, affinity=exclusive(f"{LWS}subgroup-key", "k"))
+    assert sum(added(zone("a", most[0]), zone("b", most[1]), leader).values()) == nodes
+
+
+def test_a_gang_whose_required_label_nothing_has_gets_no_nodes():
+    assert added(zone("a"), gang(annotations={"gpuscale.dev/gang-topology": RACK})) == {}
+
+
+@pytest.mark.parametrize(("most", "expected"), [(4, {"a": 1}), (3, {})])
+def test_a_guess_is_tested_only_for_a_gang_that_it_would_complete(most, expected):
+    assert added(zone("a", most), gang(limits={"ephemeral-storage": "1Gi"})) == expected

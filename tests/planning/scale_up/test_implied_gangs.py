@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.builders import group, node, obj, plan_of, pod, pods
+from tests.builders import JUST_NOW, group, node, obj, plan_of, pod, pod_spec, pods, policy
 
 IN_DEFAULT = {"namespace": "default"}
 LWS, JOBSET = "leaderworkerset.sigs.k8s.io/", "jobset.sigs.k8s.io/"
@@ -122,3 +122,59 @@ def test_ray_replicas_that_are_named_need_no_ray_cluster():
 )
 def test_any_workload_may_opt_in_or_out(owner, notes, nodes):
     assert added(4, workers(6, owner=owner, annotations={f"gpuscale.dev/{k}": v for k, v in notes.items()})) == nodes
+
+
+def test_the_finished_pods_of_an_earlier_job_are_no_members_of_a_gang_of_the_same_name():
+    notes = {"gpuscale.dev/gang": "train", "gpuscale.dev/gang-size": "4"}
+    done = workers(4, "old", on="gone", owner="Job", annotations=notes, status={"phase": "Succeeded"})
+    again = workers(4, owner="Job", annotations=notes)
+    assert added(3, done, again) == 3
+    for each in done:
+        each["metadata"]["ownerReferences"][0]["uid"] = "earlier"
+    assert added(3, done, again) == 0
+
+
+@pytest.mark.parametrize(("launcher", "most", "nodes"), [(1, 4, 0), (1, 5, 5), (0, 4, 0), (0, 5, 4)])
+def test_an_mpi_launcher_that_is_a_worker_too_is_a_member(launcher, most, nodes):
+    job = kubeflow("MPIJob", "mpiReplicaSpecs", {"Launcher": 1, "Worker": 4}, runLauncherAsWorker=True)
+    labels = {"training.kubeflow.org/job-name": "app", "training.kubeflow.org/job-role": "launcher"}
+    assert added(most, job, workers(launcher, "l", owner="Job", labels=labels), workers(4, owner="MPIJob")) == nodes
+
+
+@pytest.mark.parametrize(("most", "nodes"), [(7, 1), (8, 2)])
+def test_two_leaders_do_not_count_on_the_same_room_for_their_workers(most, nodes):
+    assert added(most, lws(1), lws(1, "1")) == nodes
+
+
+def test_a_group_whose_leader_runs_is_completed_before_another_is_begun():
+    leader = lws(1, "1", on="n")[0]
+    leader["metadata"]["name"] = "leader"
+    (up,) = plan_of(group("g", gpus={"count": 8}, maxSize=5), node("n", "g", 8), leader, lws(1), lws(3, "1")).scale_up
+    assert [each.pods for each in up.nodes] == [[f"default/llm-1-{i}"] for i in range(3)]
+
+
+@pytest.mark.parametrize(
+    ("most", "starting", "nodes", "causes"),
+    [
+        (6, 0, 4, {"limit-reached"}),
+        (6, 4, 2, {"node-starting"}),
+        (5, 0, 0, {"gang-does-not-fit"}),
+    ],
+)
+def test_a_gang_that_is_larger_than_a_step_is_bought_over_several_if_it_can_be_completed(most, starting, nodes, causes):
+    coming = [node(f"n{i}", "g", created=JUST_NOW) for i in range(starting)]
+    pool = group("g", gpus={"count": 8}, maxSize=most)
+    made = plan_of(pool, policy(maxNodesPerStep=4), coming, workers(6, owner="PyTorchJob"))
+    assert (sum(up.add for up in made.scale_up), {each.cause for each in made.waiting}) == (nodes, causes)
+
+
+def test_one_whose_unit_is_larger_than_a_step_cannot_be():
+    pool = group("g", gpus={"count": 8}, unit={"size": 4})
+    made = plan_of(pool, policy(maxNodesPerStep=2), workers(4, owner="PyTorchJob"))
+    assert {(each.cause, "maxNodesPerStep" in each.summary) for each in made.waiting} == {("gang-does-not-fit", True)}
+
+
+@pytest.mark.parametrize(("gpus", "nodes"), [(8, 0), (9, 1)])
+def test_no_headroom_is_bought_that_part_of_a_refused_gang_would_take(gpus, nodes):
+    room = policy(headroom=[{"name": "spare", "podSpec": pod_spec(gpus=1)}])
+    assert added(4, room, workers(6, owner="PyTorchJob", gpus=gpus)) == nodes

@@ -4,9 +4,16 @@ import json
 
 import pytest
 
+from gpuscale.clusterstate.memory import ControllerMemory
+from gpuscale.model.provisioning import ProvisioningRequest
+from gpuscale.planning.planner import Planner, plan
 from tests.builders import (
     GPU,
     GPU_TAINT,
+    JUST_NOW,
+    LONG_AGO,
+    NOW,
+    NOW_SECONDS,
     NVIDIA_CLASSES,
     TOLERATE_GPU,
     claim_template,
@@ -17,7 +24,9 @@ from tests.builders import (
     pod,
     pod_spec,
     pods,
+    policy,
     provisioning_request,
+    snapshot_of,
 )
 
 IN_DEFAULT = {"namespace": "default"}
@@ -204,3 +213,118 @@ def test_a_snapshot_keeps_what_the_queues_say(gpuscale, tmp_path):
     assert [
         up["add"] for up in gpuscale("plan", "--from", str(tmp_path / "saved.json"), "-o", "json").json["scaleUp"]
     ] == [8]
+
+
+def pytorch_job(master_gpus=0, **template):
+    roles = {
+        "Worker": {"replicas": 3, "template": {"spec": pod_spec(gpus=8), **template}},
+        "Master": {"template": {"spec": pod_spec(gpus=master_gpus), **template}},
+    }
+    return obj("kubeflow.org/v1", "PyTorchJob", "job", IN_DEFAULT, spec={"pytorchReplicaSpecs": roles})
+
+
+def its_group(members=4):
+    """The operator leaves out GPUs that are given only as limits."""
+    return volcano_group(owner=("kubeflow.org/v1", "PyTorchJob"), members=members, minResources={"cpu": "4"})
+
+
+@pytest.mark.parametrize(
+    ("master_gpus", "least", "capability", "nodes"), [(0, 4, None, 3), (8, 4, None, 4), (0, 3, None, 2), (0, 4, 23, 0)]
+)
+def test_a_pytorch_job_with_no_pods_yet_is_planned_by_its_templates(master_gpus, least, capability, nodes):
+    assert outcome(POOL, queue(gpus=capability), pytorch_job(master_gpus), its_group(least)) == (nodes, [])
+
+
+def test_one_whose_room_is_booked_gets_no_second_set():
+    job = pytorch_job(8, metadata={"annotations": {"autoscaling.x-k8s.io/consume-provisioning-request": "r"}})
+    there = [node(name, "g", 8) for name in "abcd"]
+    assert outcome(POOL, there, request(4, "Provisioned"), queue(), job, its_group()) == (0, [])
+
+
+def test_nor_does_one_that_is_also_given_as_a_manifest(gpuscale):
+    there = [POOL, queue(), pytorch_job(), its_group()]
+    assert [
+        up["add"] for up in gpuscale("plan", "--from", there, "-f", [pytorch_job()], "-o", "json").json["scaleUp"]
+    ] == [3]
+
+
+def test_a_volcano_group_that_is_not_pending_or_is_being_deleted_or_is_huge_awaits_no_pods():
+    leaving = volcano_group()
+    leaving["metadata"]["deletionTimestamp"] = NOW
+    for each in (volcano_group(phase="Completed"), leaving, volcano_group(members=20_001)):
+        assert outcome(POOL, queue(), each) == (0, [])
+
+
+@pytest.mark.parametrize("made", [False, True])
+def test_a_volcano_group_that_the_pool_is_too_small_for_holds_up_no_other(gpuscale, made):
+    groups = [volcano_group("a", members=12), volcano_group("b"), volcano_group("c", members=11)]
+    there = [POOL, queue(gpus=100), groups, [members("a", 12), members("b"), members("c", 11)] * made]
+    assert [pod[8] for up in plan_of(there).scale_up for each in up.nodes for pod in each.pods] == ["b", "b"]
+    if made:
+        assert "adds 2 nodes" in " ".join(gpuscale("why", "b-0", "--from", there).out.split())
+
+
+def test_a_volcano_group_whose_nodes_are_on_their_way_keeps_its_part_of_the_capability():
+    starting = [node(name, "g", created=JUST_NOW) for name in "xy"]
+    assert outcome(POOL, queue(gpus=16), starting, volcano_group("a"), volcano_group("b")) == (0, ["node-starting"])
+
+
+def test_pods_beyond_yunikorn_s_placeholders_get_no_nodes_before_those_do():
+    assert outcome(group("g", gpus={"count": 8}, maxSize=3), yunikorn("tg", 4, True), yunikorn("real", 6))[0] == 0
+
+
+@pytest.mark.parametrize(("since", "removed"), [(JUST_NOW, 0), (LONG_AGO, 1)])
+def test_a_booking_ends_by_itself_once_requests_are_turned_off(since, removed):
+    booked = request(1, "Provisioned")
+    booked[1]["status"]["conditions"][0]["lastTransitionTime"] = since
+    made = plan_of(POOL, policy(provisioningRequests={"enabled": False}), node("n", "g", 8), booked)
+    assert len(made.scale_down) == removed
+
+
+def test_a_pod_whose_request_cannot_be_read_brings_no_node():
+    snapshot = snapshot_of(POOL, consumers(1))
+    assert plan(snapshot, NOW_SECONDS).scale_up
+    snapshot.unknown[ProvisioningRequest] = "forbidden"
+    assert not plan(snapshot, NOW_SECONDS).scale_up
+
+
+def progress(*objects):
+    planner = Planner(snapshot_of(POOL, objects))
+    memory = ControllerMemory()
+    requests = planner.decide(planner.cluster_state(memory, NOW_SECONDS), memory).scale_up.requests
+    return [each.reason for each in requests.values()]
+
+
+def test_a_request_is_not_provisioned_while_its_room_is_still_being_freed():
+    ending = pod("old", on="n", gpus=8)
+    ending["metadata"]["deletionTimestamp"] = NOW
+    assert progress(node("n", "g", 8), ending, request(1)) == ["NodesAreStarting"]
+
+
+def test_nor_while_the_step_has_no_room_for_the_rest_of_its_nodes():
+    there = [policy(maxNodesPerStep=1), group("other", minSize=1), node("n", "g", 8)]
+    assert progress(there, request(2)) == ["NodesAreStarting"]
+
+
+def test_a_node_that_has_lost_its_gpus_still_serves_a_request_s_pods_that_need_none():
+    broken = node("n", "g", annotations={"gpuscale.dev/devices-seen": "true"})
+    assert progress(broken, request(1, spec=pod_spec())) == ["CapacityIsProvisioned"]
+
+
+def test_a_request_of_another_class_holds_no_room():
+    theirs = request(1, "Provisioned", kind="queued-provisioning.gke.io")
+    assert outcome(POOL, node("n", "g", 8), theirs, pod("other", gpus=8)) == (0, [])
+
+
+@pytest.mark.parametrize(
+    ("marks", "capability", "causes"),
+    [
+        ({"labels": {"kueue.x-k8s.io/managed": "true"}}, None, ["queue-managed"]),
+        ({"annotations": {"scheduling.k8s.io/group-name": "job"}}, 8, ["queue-managed"]),
+        ({"annotations": {"scheduling.k8s.io/group-name": "job"}}, None, []),
+    ],
+)
+def test_no_replica_is_evicted_whose_replacement_a_queue_might_hold(marks, capability, causes):
+    queued = [queue(gpus=capability), volcano_group(phase="Running", members=1)]
+    made = plan_of(POOL, queued, node("n", "g", 8), node("spare", gpus=8), pod("p", on="n", gpus=1, **marks))
+    assert ([each.cause for each in made.kept], len(made.scale_down)) == (causes, 1 - len(causes))

@@ -45,7 +45,7 @@ def kubeflow_job(manifest: Part) -> Expansion:
     for roles in (spec.part(key) for key in spec if str(key).endswith("ReplicaSpecs")):
         for key in roles:
             role, replicas = str(key).lower(), roles.part(key)
-            own = NO_GANG if role == "launcher" else membership
+            own = NO_GANG if role == "launcher" and not spec.flag("runLauncherAsWorker") else membership
             expansion.pod_sets.append(PodSet(role, replicas.part("template"), replicas.count("replicas", 1), 1, own))
     return expansion
 

@@ -6,15 +6,17 @@ from typing import NamedTuple
 from gpuscale.model.patterns import matches_whole
 from gpuscale.model.pods import Pod
 from gpuscale.model.snapshot import Snapshot
-from gpuscale.model.workloads import StatefulSet
+from gpuscale.model.workloads import StatefulSet, VolcanoGroup
+from gpuscale.scheduling.gangs.declared import group_key
 from gpuscale.scheduling.gangs.membership import gang_of
+from gpuscale.scheduling.queues.volcano import queues_of
 
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 SAFE_VOLUMES = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
 SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 
-_ORDER = ("not-safe-to-evict", "no-controller", "running-job", "local-storage", "system-pod")
+_ORDER = ("not-safe-to-evict", "no-controller", "running-job", "queue-managed", "local-storage", "system-pod")
 
 
 class Blocker(NamedTuple):
@@ -50,6 +52,10 @@ def blocker_of(pod: Pod, snapshot: Snapshot) -> Blocker | None:
             return Blocker("running-job", f"pod {pod.key} belongs to LeaderWorkerSet {group}")
     elif owner.kind != "ReplicaSet":
         return Blocker("running-job", f"pod {pod.key} belongs to {owner.kind} {owner.name}")
+    if queue := _queue_of(pod, snapshot):
+        return Blocker(
+            "queue-managed", f"{queue} may give the quota of pod {pod.key} to another, and hold its replacement"
+        )
     for volume in pod.spec.volumes:
         local = volume.host_path is not None or (volume.empty_dir is not None and volume.empty_dir.medium != "Memory")
         if local and not _is_safe(volume.name, pod, snapshot):
@@ -57,6 +63,14 @@ def blocker_of(pod: Pod, snapshot: Snapshot) -> Blocker | None:
     if pod.metadata.namespace == "kube-system":
         return Blocker("system-pod", f"pod {pod.key} is in kube-system")
     return None
+
+
+def _queue_of(pod: Pod, snapshot: Snapshot) -> str:
+    if pod.metadata.labels.get("kueue.x-k8s.io/managed") == "true":
+        return "Kueue"
+    group = snapshot.get(VolcanoGroup, group_key(pod, VolcanoGroup)) if pod.metadata.annotations else None
+    limiting = (queue for queue in queues_of(group, snapshot) if queue.spec.capability) if group else ()
+    return next((f"Volcano's queue {queue.name}" for queue in limiting), "")
 
 
 def _is_safe(volume: str, pod: Pod, snapshot: Snapshot) -> bool:

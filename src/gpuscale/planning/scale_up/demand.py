@@ -3,19 +3,17 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from gpuscale.clusterstate.memory import ControllerMemory
-from gpuscale.clusterstate.retries import describe, is_waiting, postponed
+from gpuscale.clusterstate.retries import postponed
 from gpuscale.clusterstate.state import ClusterState
-from gpuscale.hardware.accelerators import is_accelerator
-from gpuscale.model.config import PolicySpec, Retry
+from gpuscale.model.config import PolicySpec
 from gpuscale.model.pods import Pod
 from gpuscale.model.provisioning import ATOMIC, ProvisioningRequest, StoredPodTemplate
 from gpuscale.model.snapshot import Snapshot
-from gpuscale.planning.placement.headroom import headroom_pods
 from gpuscale.planning.plan import Waiting
-from gpuscale.planning.scale_up.expected_pods import MOST_PODS, ExpectedPod, awaited_by_volcano
+from gpuscale.planning.scale_up.exclusions import Excluded, Exclusions
+from gpuscale.planning.scale_up.expected_pods import awaited_by_volcano
+from gpuscale.planning.scale_up.later_members import later_members
 from gpuscale.planning.scale_up.provisioning import (
     INVALID,
     NO_ROOM,
@@ -28,13 +26,10 @@ from gpuscale.planning.scale_up.provisioning import (
 from gpuscale.scheduling.gangs.gang import Gang
 from gpuscale.scheduling.gangs.membership import gang_of, members_on_nodes
 from gpuscale.scheduling.queues.holds import Holds
-from gpuscale.scheduling.queues.placeholders import counted_instead
-from gpuscale.scheduling.requests import pod_requests_of
+from gpuscale.scheduling.queues.placeholders import counted_instead, waits_for_placeholders
 
 NO_SCALE_UP = "gpuscale.dev/scale-up"
 """A pod annotated with "false" brings no node."""
-Excluded = tuple[tuple[str, str], ...]
-"""Groups that may not grow for a demand, each with the reason."""
 
 
 class Demand(NamedTuple):
@@ -77,11 +72,13 @@ def is_expendable(pod: Pod, policy: PolicySpec) -> bool:
     return pod.priority < policy.expendable_pods_priority_cutoff or pod.metadata.annotations.get(NO_SCALE_UP) == "false"
 
 
-def sort_pending(pods: Sequence[Pod], snapshot: Snapshot, state: ClusterState, memory: ControllerMemory) -> Pending:
+def sort_pending(
+    pods: Sequence[Pod], holds: Holds, snapshot: Snapshot, state: ClusterState, memory: ControllerMemory
+) -> Pending:
     pending = Pending([], [], [], [], [], {})
     passed_over = postponed((group.status for group in state.groups.values()), state.now, "not-tried", "not-scheduled")
-    exclusions, holds, stood_for = _Exclusions(state, memory), Holds(snapshot), counted_instead(pods, snapshot)
-    loose: dict[Excluded, list[Pod]] = {}
+    stood_for = counted_instead(pods, snapshot)
+    alone: list[Pod] = []
     gangs: dict[str, tuple[Gang, list[Pod]]] = {}
     consumers: dict[str, Pod] = {}
     for pod in (*pods, *awaited_by_volcano(snapshot, holds)):
@@ -100,25 +97,38 @@ def sort_pending(pods: Sequence[Pod], snapshot: Snapshot, state: ClusterState, m
         elif gang := gang_of(pod, snapshot):
             gangs.setdefault(gang.name, (gang, []))[1].append(pod)
         else:
-            loose.setdefault(exclusions.of([pod.key]) if exclusions else (), []).append(pod)
+            alone.append(pod)
+    exclusions = Exclusions(state, memory, {name: members for name, (_, members) in gangs.items()})
+    loose: dict[Excluded, list[Pod]] = {}
+    for pod in alone:
+        if gangs and (app := waits_for_placeholders(pod)) in gangs:
+            gangs[app][1].append(pod)
+        else:
+            loose.setdefault(exclusions.of([pod]) if exclusions else (), []).append(pod)
     pending.demands.extend(Demand(its, excluded=excluded) for excluded, its in loose.items())
     on_nodes = members_on_nodes(snapshot, {members[0].namespace for _, members in gangs.values()})
     for name, (gang, members) in gangs.items():
-        for demand in _gang_demands(gang, members, on_nodes.get(name, [])):
-            names = [demand.gang.name if demand.gang else name, *(pod.key for pod in demand.pods)]
-            pending.demands.append(demand._replace(excluded=exclusions.of(names, max(demand.at_least, 0))))
+        for demand in _gang_demands(gang, members, _of_this_run(on_nodes.get(name, []), gang, members)):
+            excluded = exclusions.of(demand.pods, (demand.gang or gang).name, max(demand.at_least, 0))
+            pending.demands.append(demand._replace(excluded=excluded))
     for requested in open_requests(snapshot, list(consumers.values())):
         postponed_pod = next(filter(None, (passed_over.get(pod.key) for pod in requested.pods)), "")
         if requested.problem or (postponed_pod and not requested.request.has("Provisioned")):
             progress = Progress(INVALID, requested.problem) if requested.problem else Progress(NO_ROOM, postponed_pod)
             pending.stalled[requested.request.key] = progress
-        elif _add_request(pending, requested, exclusions, snapshot, memory):
+        elif _add_request(pending, requested, exclusions, snapshot, memory, state.now):
             for pod in requested.pods:
                 consumers.pop(pod.key, None)
     pending.waiting.extend(
         Waiting(key, PROVISIONING_REQUEST, waits_for_request(pod, snapshot)) for key, pod in consumers.items()
     )
     return pending
+
+
+def _of_this_run(on_nodes: list[Pod], gang: Gang, members: Sequence[Pod]) -> list[Pod]:
+    """An earlier Job may have used the same name for its gang, and left its finished pods behind."""
+    owners = {pod.metadata.controller for pod in members}
+    return [pod for pod in on_nodes if gang.enforced or not pod.finished or pod.metadata.controller in owners]
 
 
 def _gang_demands(gang: Gang, members: list[Pod], running: Sequence[Pod]) -> Iterator[Demand]:
@@ -131,35 +141,27 @@ def _gang_demands(gang: Gang, members: list[Pod], running: Sequence[Pod]) -> Ite
     need = len(members) if gang.size is None else gang.size - len(running)
     if gang.serial or (running and not gang.enforced):
         need = min(need, len(members))
-    yield Demand(
-        members, "pods", gang, need, running, later=list(_later(gang, members, running)) if gang.serial else ()
-    )
-
-
-def _later(gang: Gang, members: Sequence[Pod], running: Sequence[Pod]) -> Iterator[Pod]:
-    """They are taken to be like a member that waits. One without accelerators may be a leader unlike the rest."""
-    for role, count in gang.roles or ((None, gang.size or 0),):
-        waiting, placed = (
-            [p for p in pods if p.metadata.labels.get(gang.role_label) == role] for pods in (members, running)
-        )
-        like = waiting[-1] if waiting else None
-        if like and (like.spec.resource_claims or any(map(is_accelerator, pod_requests_of(like).requests))):
-            # Its volumes are its own, and the others' can be made anywhere.
-            spec = replace(like.spec, volumes=())
-            for i in range(min(count - len(waiting) - len(placed), MOST_PODS)):
-                yield ExpectedPod(replace(like.metadata, name=f"{like.name}:{i}"), spec)
+    yield Demand(members, "pods", gang, need, running, later=later_members(gang, members, running))
 
 
 def _add_request(
-    pending: Pending, requested: Requested, exclusions: "_Exclusions", snapshot: Snapshot, memory: ControllerMemory
+    pending: Pending,
+    requested: Requested,
+    exclusions: Exclusions,
+    snapshot: Snapshot,
+    memory: ControllerMemory,
+    now: float,
 ) -> bool:
     """Returns whether its pods are placed."""
     request, pods = requested.request, requested.pods
     gang = Gang(requested.gang_name, len(pods))
     demand = Demand(pods, PROVISIONING_REQUEST, gang, len(pods), requested.running, request=request.key)
-    if request.has("Provisioned"):
+    rules = snapshot.policy.provisioning_requests
+    served = rules.enabled and memory.serves_requests
+    # Where it is not gpuscale's to answer, nobody may be left to say that the booking has expired.
+    if request.has("Provisioned") and (served or now < request.provisioned_at + rules.booking_time.seconds):
         pending.booked.append(demand._replace(at_least=0, excluded=exclusions.everywhere("the room was booked")))
-    elif not (snapshot.policy.provisioning_requests.enabled and memory.serves_requests):
+    elif not served:
         return False
     elif request.spec.provisioning_class_name != ATOMIC:
         pending.checks.append(demand._replace(excluded=exclusions.everywhere("the request only checks for room")))
@@ -169,36 +171,6 @@ def _add_request(
     elif stale := snapshot.staleness(ProvisioningRequest, StoredPodTemplate):
         pending.demands.append(demand._replace(excluded=exclusions.everywhere(f"the view is stale ({stale})")))
     else:
-        excluded = exclusions.of([gang.name, *(pod.key for pod in pods)], len(pods))
+        excluded = exclusions.of(pods, gang.name, len(pods))
         pending.demands.append(demand._replace(excluded=excluded))
     return True
-
-
-def headroom_demand(snapshot: Snapshot) -> Demand:
-    return Demand(headroom_pods(snapshot), "headroom")
-
-
-class _Exclusions:
-    def __init__(self, state: ClusterState, memory: ControllerMemory) -> None:
-        self._batching = memory.batching
-        self._groups = state.groups.keys()
-        self._while_batching = self.everywhere("more pods may be about to come")
-        self._now = state.now
-        self._failed: dict[str, list[tuple[str, Retry]]] = {}
-        for group in state.groups.values():
-            for retry in group.status.retries:
-                if retry.reason in ("does-not-fit", "incomplete-set") and is_waiting(retry, state.now):
-                    for name in retry.names:
-                        self._failed.setdefault(name, []).append((group.name, retry))
-
-    def __bool__(self) -> bool:
-        return bool(self._batching or self._failed)
-
-    def everywhere(self, reason: str) -> Excluded:
-        return tuple((name, reason) for name in self._groups)
-
-    def of(self, names: Sequence[str], size: int = 1) -> Excluded:
-        if not self._batching.isdisjoint(names):
-            return self._while_batching
-        failed = {group: retry for name in names for group, retry in self._failed.get(name, ()) if retry.size <= size}
-        return tuple((group, describe(failed[group], self._now)) for group in sorted(failed))

@@ -1,19 +1,20 @@
 """Pods that will be made once there is room for them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
 from gpuscale.hardware.accelerators import is_accelerator
 from gpuscale.model.admission import admit
 from gpuscale.model.meta import Namespaced, ObjectMeta, Toleration
-from gpuscale.model.operators import VolcanoJob
 from gpuscale.model.pods import Container, Pod, PodSpec, PodTemplate, Resources
 from gpuscale.model.provisioning import ProvisioningRequest
 from gpuscale.model.quantity import Quantity, is_extended
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.model.workloads import VolcanoGroup
+from gpuscale.planning.plan import Waiting
 from gpuscale.scheduling.queues.holds import Holds
+from gpuscale.scheduling.queues.volcano import first_members
 
 MOST_PODS = 20_000
 """For one request or group."""
@@ -43,33 +44,46 @@ def is_still_expected(key: str, snapshot: Snapshot) -> bool:
     return bool(colon and ((request and not request.is_over) or (group and group.status.phase == "Pending")))
 
 
+def unplaced_in(waiting: Iterable[Waiting]) -> set[str]:
+    """The pods that no node is found for. Those that are not made yet go by their source and its colon."""
+    served = ("scheduling-gated", "node-starting", "pod-terminating")
+    return {"".join(each.pod.partition(":")[:2]) for each in waiting if each.cause not in served}
+
+
 def awaited_by_volcano(snapshot: Snapshot, holds: Holds) -> Iterator[Pod]:
-    """A Job makes no pods until Volcano finds the cluster large enough."""
-    for key, group in snapshot.all(VolcanoGroup).items():
+    """A job makes no pods until Volcano finds the cluster large enough."""
+    groups = [group for group in snapshot.all(VolcanoGroup).values() if group.status.phase == "Pending"]
+    # The pods of a manifest under -f are in no PodGroup.
+    owners = (
+        {(p.namespace, o.kind, o.name) for p in snapshot.pending_pods() if (o := p.metadata.controller)}
+        if groups
+        else set()
+    )
+    for group in groups:
         owner = group.metadata.controller
-        if group.status.phase != "Pending" or group.metadata.deletion_timestamp:
+        if (
+            group.metadata.deletion_timestamp
+            or group.key in holds.volcano.pods
+            or group.key in holds.volcano.held_groups
+        ):
             continue
         # One of a Deployment that is scaled to zero stays Pending for ever.
-        if (owner and owner.api_version in _MAKE_PODS_ANYWAY) or key in holds.volcano.pods:
+        if owner and (owner.api_version in _MAKE_PODS_ANYWAY or (group.namespace, owner.kind, owner.name) in owners):
             continue
-        job = snapshot.get(VolcanoJob, f"{group.namespace}/{owner.name}") if owner and owner.kind == "Job" else None
-        pod_sets = [(t.name, t.template, t.replicas) for t in job.spec.tasks] if job else list(_shared_out(group))
-        if key in holds.volcano.held_groups or sum(max(count, 0) for _, _, count in pod_sets) > MOST_PODS:
+        if group.spec.min_member > MOST_PODS:
             continue
-        left = max(group.spec.min_member, 1)
-        for role, template, count in pod_sets:
+        for role, template, count in list(first_members(group, snapshot)) or _shared_out(group):
             notes = template.metadata.annotations | {"scheduling.k8s.io/group-name": group.name}
             priority = template.spec.priority_class_name or group.spec.priority_class_name
             spec = replace(template.spec, scheduler_name="volcano", priority_class_name=priority)
             member = PodTemplate(replace(template.metadata, annotations=notes), spec)
-            yield from expected_pods(group, role, member, min(count, left), snapshot)
-            left -= min(max(count, 0), left)
+            yield from expected_pods(group, role, member, count, snapshot)
 
 
 def _shared_out(group: VolcanoGroup) -> Iterator[tuple[str, PodTemplate, int]]:
     """Only the sum is known. Members that the GPUs do not divide among are taken to be launchers and the like."""
     total = {name: q for name, q in (group.spec.min_resources or {}).items() if q.nano > 0}
-    members = min(max(group.spec.min_member, 1), MOST_PODS + 1)
+    members = max(group.spec.min_member, 1)
     devices = {
         name: q.units
         for name, q in total.items()

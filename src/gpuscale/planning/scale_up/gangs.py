@@ -1,6 +1,7 @@
 """Places a gang whole or not at all, and keeps it together."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from gpuscale.model.wording import listed
 from gpuscale.planning.placement.batches import Batch, batch_up, placements_of
 from gpuscale.planning.scale_up.demand import Demand
 from gpuscale.planning.scale_up.domains import Domain, confined, domains_for
+from gpuscale.planning.scale_up.later_members import uses_accelerators
 from gpuscale.planning.scale_up.options import ExpansionOption
 from gpuscale.planning.scale_up.placer import Placer
 from gpuscale.planning.scale_up.reasons import explain_wait
@@ -55,7 +57,14 @@ class GangPlacer:
         self._prefers_zone = not covered and all(map(prefers_one_zone, demand.pods))
         if self._prefers_zone:
             zone = Constraint("", ZONE, required=False)
-            self._constraints = {key: (zone, *its) for key, its in self._constraints.items()}
+            # If a launcher cannot be in the workers' zone, they still belong in one.
+            workers = {pod.key for pod in members if uses_accelerators(pod)}
+            theirs = (zone, zone._replace(part="workers")) if len(workers) < len(members) else (zone,)
+            self._constraints = {
+                key: (*(theirs if key in workers else (zone,)), *its) for key, its in self._constraints.items()
+            }
+        self.to_come = Counter[ExpansionOption]()
+        """The purchases that the placed gang counts on, and that this step does not make."""
 
     def is_split(self, nodes: Sequence[NodeInfo]) -> bool:
         """Whether, on these nodes, it is in more zones than it would like."""
@@ -65,18 +74,26 @@ class GangPlacer:
         )
 
     def place(self) -> list[Batch] | Shortfall:
-        demand, mark = self._demand, self._cluster.mark()
-        need = demand.at_least + len(demand.later)
-        batches = self._place([*demand.pods, *demand.later], 0)
-        if (placed := _placed(batches)) < need:
-            reason, obstacles = self._explain(batches)
-            self._cluster.roll_back(mark)
-            return Shortfall(f"it needs {need} more members and only {placed} can be placed: {reason}", obstacles)
-        if not demand.later:
+        demand, new_nodes, mark = self._demand, self._placer.new_nodes, self._cluster.mark()
+        need, start = demand.at_least + len(demand.later), len(new_nodes.planned)
+        with new_nodes.in_any_number_of_steps():
+            batches = self._place([*demand.pods, *demand.later], 0)
+            if (placed := _placed(batches)) < need:
+                reason, obstacles = self._explain(batches)
+                self._cluster.roll_back(mark)
+                return Shortfall(f"it needs {need} more members and only {placed} can be placed: {reason}", obstacles)
+        if not demand.later and (new_nodes.step is None or new_nodes.step_room >= 0):
             return batches
+        whole = Counter(each.option for each in new_nodes.planned[start:])
         self._cluster.roll_back(mark)
         made = {pod.key for pod in demand.pods}
-        return self._placer.place([pod for batch in batches for pod in batch.pods if pod.key in made])
+        batches = self._placer.place([pod for batch in batches for pod in batch.pods if pod.key in made])
+        if not new_nodes.added and _placed(batches) < demand.at_least:  # a unit is larger than any step
+            shortfall = self._explain(batches)
+            self._cluster.roll_back(mark)
+            return shortfall
+        self.to_come = whole - Counter(each.option for each in new_nodes.planned[start:])
+        return batches
 
     def _explain(self, batches: Sequence[Batch]) -> Shortfall:
         required = {each: None for its in self._constraints.values() for each in its if each.required}
@@ -144,12 +161,26 @@ class GangPlacer:
     def learn(self) -> ExpansionOption | None:
         """A gang that would be complete if a guess held gets the one node that tests the guess."""
         placer, new_nodes = self._placer, self._placer.new_nodes
-        for batch in batch_up(self._cluster, self._demand.pods):
-            if any(isinstance(fit := each.fit(batch.pod_class), Fit) and fit.guessed for each in new_nodes.options):
-                with self._cluster.trial(), new_nodes.adding_for("pods", on_guesses=True):
-                    complete = not isinstance(self.place(), Shortfall)
-                return placer.learn_for(Batch(batch.pod_class, [])) if complete else None
-        return None
+        doubtful = [batch for batch in batch_up(self._cluster, self._demand.pods) if self._rests_on_guess(batch)]
+        if not doubtful:
+            return None
+        with self._cluster.trial(), new_nodes.adding_for("pods", on_guesses=True):
+            # A guess at a disk or a taint cannot be tried out on the template, so then the room is only counted.
+            complete = self._would_have_room(doubtful) or not isinstance(self.place(), Shortfall)
+        return placer.learn_for(Batch(doubtful[0].pod_class, [])) if complete else None
+
+    def _rests_on_guess(self, batch: Batch) -> bool:
+        fits = (option.fit(batch.pod_class) for option in self._placer.new_nodes.options)
+        return any(isinstance(fit, Fit) and fit.guessed for fit in fits)
+
+    def _would_have_room(self, batches: Sequence[Batch]) -> bool:
+        new_nodes, demand = self._placer.new_nodes, self._demand
+        short = len(demand.later) + sum(len(batch.pods) for batch in batches)
+        with new_nodes.in_any_number_of_steps():
+            for option in new_nodes.options:
+                fits = filter(None, (new_nodes.fit(option, batch) for batch in batches))
+                short -= new_nodes.room(option) * max((fit.copies for fit in fits), default=0)
+        return short <= len(demand.pods) - demand.at_least
 
 
 def _placed(batches: Sequence[Batch]) -> int:

@@ -68,6 +68,25 @@ class NewNodes:
             for option in shut:
                 option.unavailable = None
 
+    @contextmanager
+    def in_any_number_of_steps(self) -> Iterator[None]:
+        step, self.step = self.step, None
+        try:
+            yield
+        finally:
+            self.step = step
+
+    @contextmanager
+    def reserving(self, purchases: Mapping[ExpansionOption, int]) -> Iterator[None]:
+        """Meanwhile, leave room within the sizes and limits for these, which a later step is to make."""
+        for option, count in purchases.items():
+            self._charge(option, count)
+        try:
+            yield
+        finally:
+            for option, count in purchases.items():
+                self._charge(option, -count)
+
     def room(self, option: ExpansionOption, *, blind: bool = False) -> int:
         """How many more purchases the option allows. `blind` does not insist on knowing what the nodes will be."""
         if option.unavailable or (option.template_node.template.problem and not blind):
@@ -139,8 +158,11 @@ class NewNodes:
         self.added += sum(option.nodes * planned for option, planned in ordered.items())
 
     def _count(self, option: ExpansionOption, planned: int) -> None:
-        self.sizes[option] += planned * option.nodes
         self.added += planned * option.nodes
+        self._charge(option, planned)
+
+    def _charge(self, option: ExpansionOption, planned: int) -> None:
+        self.sizes[option] += planned * option.nodes
         self.limits.add(self.limits.used, option.charge, planned)
 
     def _return_last(self) -> None:

@@ -1,50 +1,65 @@
 """Which groups grow, by how much, and for which pods."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from gpuscale.clusterstate.availability import Obstacle
-from gpuscale.clusterstate.memory import ControllerMemory, Nomination
+from gpuscale.clusterstate.memory import ControllerMemory
 from gpuscale.clusterstate.nodes import NodeState, Phase
 from gpuscale.clusterstate.provider_state import queue_of
 from gpuscale.clusterstate.state import ClusterState
 from gpuscale.model.nodes import DELETING
 from gpuscale.model.pods import Pod
 from gpuscale.model.wording import counted
+from gpuscale.model.workloads import VolcanoGroup
 from gpuscale.planning.placement.batches import Batch, batch_up, placements_of
-from gpuscale.planning.placement.headroom import HeadroomPod, headroom_name
+from gpuscale.planning.placement.headroom import HeadroomPod, headroom_name, headroom_pods
 from gpuscale.planning.plan import NewNode, ScaleUp, Waiting, by_group
-from gpuscale.planning.scale_up.demand import NO_SCALE_UP, Demand, Excluded, headroom_demand, pending_pods, sort_pending
-from gpuscale.planning.scale_up.expected_pods import ExpectedPod
+from gpuscale.planning.scale_up.demand import NO_SCALE_UP, Demand, pending_pods, sort_pending
+from gpuscale.planning.scale_up.exclusions import Excluded
+from gpuscale.planning.scale_up.expected_pods import ExpectedPod, unplaced_in
 from gpuscale.planning.scale_up.gangs import GangPlacer, Shortfall
 from gpuscale.planning.scale_up.minimums import grow_to_limit_minimums, grow_to_min_sizes
 from gpuscale.planning.scale_up.new_nodes import NewNodes, PlannedNode
+from gpuscale.planning.scale_up.nominations import Nominations, Placements
 from gpuscale.planning.scale_up.options import ExpansionOption
 from gpuscale.planning.scale_up.placer import Placer
 from gpuscale.planning.scale_up.progress import progress_on
 from gpuscale.planning.scale_up.provisioning import NO_ROOM, ON_THE_WAY, PROVISIONING_REQUEST, USABLE, Progress
 from gpuscale.planning.scale_up.reasons import explain_wait
 from gpuscale.planning.scale_up.result import ScaleUpResult
-from gpuscale.planning.scale_up.upcoming import add_upcoming_nodes, match_nominations, nominated_nodes
+from gpuscale.planning.scale_up.upcoming import add_upcoming_nodes
 from gpuscale.scheduling.gangs.gang import Gang
 from gpuscale.scheduling.node_info import NodeInfo
+from gpuscale.scheduling.queues.holds import Holds
 
-_Placements = Mapping[NodeInfo, Sequence[Pod]]
+_MOST_REPLANS = 3
 
 
 def plan_scale_up(new_nodes: NewNodes, state: ClusterState, memory: ControllerMemory) -> ScaleUpResult:
     """Leaves its nodes and its pending pods in the cluster's trial, for scale-down to work around."""
-    return _ScaleUp(new_nodes, state, memory).run()
+    cluster, unplaced = new_nodes.cluster, set[str]()
+    mark, holds = cluster.mark(), Holds(cluster.snapshot)
+    result = _ScaleUp(new_nodes, holds, state, memory).run()
+    # A PodGroup that can get no nodes must not use up the quota of those behind it.
+    for _ in range(_MOST_REPLANS if cluster.snapshot.all(VolcanoGroup) else 0):
+        before, unplaced = holds.volcano, unplaced | unplaced_in(result.waiting)
+        holds = Holds(cluster.snapshot, unplaced)
+        if holds.volcano.held_groups.keys() == before.held_groups.keys():
+            break
+        cluster.roll_back(mark)
+        result = _ScaleUp(new_nodes, holds, state, memory).run()
+    return result
 
 
 class _ScaleUp:
-    def __init__(self, new_nodes: NewNodes, state: ClusterState, memory: ControllerMemory) -> None:
+    def __init__(self, new_nodes: NewNodes, holds: Holds, state: ClusterState, memory: ControllerMemory) -> None:
         self._new_nodes = new_nodes
         self._cluster = cluster = new_nodes.cluster
         self._state = state
         self._batching = memory.batching
         pods = pending_pods(cluster.snapshot)
-        self._pending = sort_pending(pods, cluster.snapshot, state, memory)
+        self._pending = sort_pending(pods, holds, cluster.snapshot, state, memory)
         self._gang_names = {pod.key: each.gang.name for each in self._pending.demands if each.gang for pod in each.pods}
         self._waiting = list(self._pending.waiting)
         self._progress = dict(self._pending.stalled)
@@ -54,6 +69,7 @@ class _ScaleUp:
             cluster.topology.expect(pod)
         self._broken_gangs: dict[str, int] = {}
         self._batches: dict[Batch, Excluded] = {}
+        self._to_come = Counter[ExpansionOption]()
         # The pods that replace evicted ones must not be judged against a node, and pods, that are about to go.
         for name, node in state.nodes.items():
             if node.phase is Phase.LEAVING or (node.draining and name in memory.evicting):
@@ -67,8 +83,8 @@ class _ScaleUp:
         self._upcoming = {
             node: option.name for option in options for node in add_upcoming_nodes(cluster, option, awaited)
         }
-        self._matched = match_nominations(memory.nominations, self._upcoming, cluster)
-        nominated = nominated_nodes(self._matched, pods, cluster)
+        self._nominations = Nominations(memory.nominations, self._upcoming, self._gang_names, cluster)
+        nominated = self._nominations.nodes_of(pods)
         self._placer = Placer(self._new_nodes, state, self._upcoming, nominated, _draining(state, memory))
 
     def run(self) -> ScaleUpResult:
@@ -81,7 +97,7 @@ class _ScaleUp:
         self._report_waiting()
         self._place_expendable()
         pods, mark, for_pods = placements_of(self._batches), cluster.mark(), len(new_nodes.planned)
-        headroom = self._place_headroom(headroom_demand(cluster.snapshot), notes)
+        headroom = self._place_headroom(headroom_pods(cluster.snapshot), notes)
         notes += grow_to_limit_minimums(new_nodes)
 
         everything, planned = placements_of(self._batches), list(new_nodes.planned)
@@ -91,9 +107,11 @@ class _ScaleUp:
         for each in planned[for_pods:]:
             new_nodes.add(each.option)
         growing = {self._gang_names.get(key) for key in self._batching}
-        broken = {
-            name: need for name, need in (self._moved_gangs(pods) | self._broken_gangs).items() if name not in growing
+        left = self._nominations.moved_gangs(pods)
+        moved = {
+            each.gang.name: each.at_least for each in self._pending.demands if each.gang and each.gang.name in left
         }
+        broken = {name: need for name, need in (moved | self._broken_gangs).items() if name not in growing}
         return ScaleUpResult(
             scale_ups=scale_ups,
             waiting=[each for each in self._waiting if each.pod not in self._batching],
@@ -103,8 +121,8 @@ class _ScaleUp:
             headroom=headroom,
             upcoming=[*self._upcoming, *(node for each in new_nodes.planned for node in each.nodes)],
             coming=self._upcoming,
-            nominations=self._open_nominations(pods, set(broken)),
-            new_nodes=[self._nomination(node, each.option.name, pods) for each in planned for node in each.nodes],
+            nominations=self._nominations.still_open(pods, set(broken)),
+            new_nodes=[self._nominations.of(node, each.option.name, pods) for each in planned for node in each.nodes],
             broken_gangs=broken,
             occupied={node.name for node in everything},
             schedulable=self._schedulable(pods),
@@ -136,7 +154,7 @@ class _ScaleUp:
             self._wait(demand.pods, PROVISIONING_REQUEST, f"for ProvisioningRequest {demand.request}, {summary}")
 
     def _note_progress(self, demand: Demand, batches: Sequence[Batch]) -> Progress:
-        self._progress[demand.request] = progress_on(placements_of(batches), self._placer.queued, self._state)
+        self._progress[demand.request] = progress_on(batches, self._placer.queued, self._state)
         return self._progress[demand.request]
 
     def _place_pending(self) -> None:
@@ -190,7 +208,8 @@ class _ScaleUp:
         batches: list[Batch] = []
         loose = [pod for demand in demands if not demand.gang for pod in demand.pods]
         for priority in sorted({pod.priority for demand in demands for pod in demand.pods} | {0}, reverse=True):
-            for demand in demands:
+            # A gang that has begun to run is completed before another is begun.
+            for demand in sorted(demands, key=lambda each: not each.running):
                 if demand.gang and max((pod.priority for pod in demand.pods), default=0) == priority:
                     batches += self._place_gang(demand, demand.gang)
             batches += self._placer.place([pod for pod in loose if pod.priority == priority])
@@ -198,9 +217,10 @@ class _ScaleUp:
 
     def _place_gang(self, demand: Demand, gang: Gang) -> list[Batch]:
         placer = GangPlacer(self._placer, demand, gang)
-        with self._new_nodes.adding_for(demand.reason):
+        with self._new_nodes.adding_for(demand.reason), self._new_nodes.reserving(self._to_come):
             outcome = placer.place()
         if not isinstance(outcome, Shortfall):
+            self._to_come += placer.to_come
             if demand.request:
                 self._note_progress(demand, outcome)
             tried = {pod.key for batch in outcome for pod in batch.pods}
@@ -219,13 +239,6 @@ class _ScaleUp:
         summary = f"{'' if demand.request else 'gang '}{gang.name} cannot be completed: {shortfall.reason}"
         self._progress |= {demand.request: Progress(NO_ROOM, shortfall.reason)} if demand.request else {}
         self._wait(demand.pods, "gang-does-not-fit", summary, shortfall.obstacles)
-
-    def _moved_gangs(self, placements: _Placements) -> dict[str, int]:
-        """Those that wait for other nodes, and have left some that were bought for them."""
-        left = {name for node, each in self._matched.items() if node not in placements for name in each.gangs}
-        coming = (pods for node, pods in placements.items() if node.is_template or node in self._upcoming)
-        left &= {self._gang_names.get(pod.key) for pods in coming for pod in pods} if left else set()
-        return {each.gang.name: each.at_least for each in self._pending.demands if each.gang and each.gang.name in left}
 
     def _report_waiting(self) -> None:
         learning = {}
@@ -261,16 +274,27 @@ class _ScaleUp:
             )
             self._batches[batch] = ()
 
-    def _place_headroom(self, demand: Demand, notes: list[str]) -> list[HeadroomPod]:
+    def _wanted_by_broken_gangs(self) -> Iterator[tuple[str, str]]:
+        """The groups whose empty nodes the scheduler would give to part of a gang that cannot be completed."""
+        new_nodes = self._new_nodes
+        for demand in self._pending.demands:
+            if demand.gang and not demand.gang.enforced and demand.gang.name in self._broken_gangs:
+                reason = f"part of gang {demand.gang.name}, which cannot be completed, would take the node"
+                for batch in batch_up(self._cluster, demand.pods):
+                    yield from ((option.name, reason) for option in new_nodes.options if new_nodes.fit(option, batch))
+
+    def _place_headroom(self, pods: Sequence[Pod], notes: list[str]) -> list[HeadroomPod]:
         """Returns that which there is room for."""
-        for pod in demand.pods:
+        if not pods:
+            return []
+        for pod in pods:
             self._cluster.topology.expect(pod)
-        with self._new_nodes.adding_for(demand.reason):
-            batches = self._placer.place(demand.pods, preempting=False) if demand.pods else []
-        for batch in batches:
-            if batch.left and not self._placer.learn_for(batch):
-                short = f"headroom {headroom_name(batch.pods[-1])} is short of {counted(batch.left, 'replica')}"
-                notes.append(f"{short}: {explain_wait(self._new_nodes, batch)[1]}")
+        with self._new_nodes.excluding(self._wanted_by_broken_gangs()), self._new_nodes.adding_for("headroom"):
+            batches = self._placer.place(pods, preempting=False)
+            for batch in batches:
+                if batch.left and not self._placer.learn_for(batch):
+                    short = f"headroom {headroom_name(batch.pods[-1])} is short of {counted(batch.left, 'replica')}"
+                    notes.append(f"{short}: {explain_wait(self._new_nodes, batch)[1]}")
         self._batches |= dict.fromkeys(batches, ())
         return [pod for batch in batches for pod in batch.pods[: batch.done] if isinstance(pod, HeadroomPod)]
 
@@ -280,7 +304,7 @@ class _ScaleUp:
         total = 0.0 if None in prices else sum(filter(None, prices))
         return round(min(bounds[0]), 6) if len(bounds) == 1 and abs(bounds[0][0] - total) < 1e-4 else None
 
-    def _schedulable(self, placements: _Placements) -> dict[str, str]:
+    def _schedulable(self, placements: Placements) -> dict[str, str]:
         found, incomplete = {}, set()
         promised = {pod.key for each in (*self._pending.booked, *self._pending.checks) for pod in each.pods}
         for info, pods in placements.items():
@@ -302,19 +326,6 @@ class _ScaleUp:
                     incomplete.add(self._gang_names[pod.key])
         return {key: node for key, node in found.items() if self._gang_names.get(key) not in incomplete}
 
-    def _open_nominations(self, placements: _Placements, broken_gangs: set[str]) -> list[Nomination]:
-        """For the upcoming nodes, and for those that have come while their pods still wait."""
-        come = {
-            node: each.group for node, each in self._matched.items() if node in placements or each.gangs & broken_gangs
-        }
-        return [self._nomination(node, group, placements) for node, group in (self._upcoming | come).items()]
-
-    def _nomination(self, node: NodeInfo, group: str, placements: _Placements) -> Nomination:
-        pods = tuple(pod.key for pod in placements.get(node, ()))
-        gangs = self._gang_names and frozenset(self._gang_names[key] for key in pods if key in self._gang_names)
-        earlier = self._matched[node].gangs if node in self._matched and not pods else frozenset()
-        return Nomination(group, "" if node.is_template else node.name, pods, frozenset(gangs) or earlier)
-
 
 def _draining(state: ClusterState, memory: ControllerMemory) -> list[NodeState]:
     """Those whose drain can still be called off."""
@@ -327,7 +338,7 @@ def _draining(state: ClusterState, memory: ControllerMemory) -> list[NodeState]:
     ]
 
 
-def _scale_ups(planned: Sequence[PlannedNode], placements: _Placements) -> list[ScaleUp]:
+def _scale_ups(planned: Sequence[PlannedNode], placements: Placements) -> list[ScaleUp]:
     def entry(node: NodeInfo) -> NewNode:
         named = [(pod, headroom_name(pod)) for pod in placements.get(node, ())]
         return NewNode([pod.key for pod, room in named if not room], [room for _, room in named if room])

@@ -1,22 +1,24 @@
 """How far a ProvisioningRequest has got, by where its pods were placed."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Sequence
 
-from gpuscale.clusterstate.nodes import Phase
 from gpuscale.clusterstate.state import ClusterState
 from gpuscale.model.nodes import INSTANCE_TYPE, ZONE
-from gpuscale.model.pods import Pod
 from gpuscale.model.wording import counted
+from gpuscale.planning.placement.batches import Batch, placements_of
 from gpuscale.planning.scale_up.provisioning import ON_THE_WAY, USABLE, Progress
-from gpuscale.scheduling.node_info import NodeInfo
 
 
-def progress_on(placements: Mapping[NodeInfo, Sequence[Pod]], queued: Container[str], state: ClusterState) -> Progress:
+def progress_on(batches: Sequence[Batch], queued: Container[str], state: ClusterState) -> Progress:
     """`queued` are the pods that must wait for others to end."""
+    if any(batch.left for batch in batches):
+        return Progress(ON_THE_WAY, "its nodes are added over several steps (see maxNodesPerStep)")
+    placements = placements_of(batches)
+    # A node that is still starting is in the trial only as a copy, with the devices that it is to have.
     usable = [
         node
         for info, pods in placements.items()
-        if (node := state.nodes.get(info.name)) and node.info is info and node.phase is Phase.READY
+        if (node := state.nodes.get(info.name)) and node.info is info
         if not any(pod.key in queued for pod in pods)
     ]
     if len(usable) < len(placements):

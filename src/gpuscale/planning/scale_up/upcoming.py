@@ -1,12 +1,10 @@
-"""Upcoming nodes, as capacity, and the pods that they were bought for."""
+"""Upcoming nodes, as capacity."""
 
 from collections import Counter
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container
 
-from gpuscale.clusterstate.memory import Nomination
 from gpuscale.clusterstate.nodes import Phase
 from gpuscale.clusterstate.template_nodes import unused_name
-from gpuscale.model.pods import Pod
 from gpuscale.planning.scale_up.options import ExpansionOption
 from gpuscale.scheduling.cluster import Cluster
 from gpuscale.scheduling.dra.pools import Pool
@@ -56,29 +54,3 @@ def add_upcoming_nodes(cluster: Cluster, option: ExpansionOption, awaited: Conta
         (h for h in nodes if members[h.labels[unit.label]] >= unit.size),
         key=lambda h: list(members).index(h.labels[unit.label]),
     )
-
-
-def match_nominations(
-    nominations: Sequence[Nomination], upcoming: Mapping[NodeInfo, str], cluster: Cluster
-) -> dict[NodeInfo, Nomination]:
-    """A nomination stays with the node that it has; the others go to their group's nodes in order."""
-    matched = {cluster.nodes[p.node]: p for p in nominations if p.node in cluster.nodes}
-    spare: dict[str, list[NodeInfo]] = {}
-    for node, group in reversed(list(upcoming.items())):
-        if node not in matched:
-            spare.setdefault(group, []).append(node)
-    for nomination in nominations:
-        if nomination.node not in cluster.nodes and spare.get(nomination.group):
-            matched[spare[nomination.group].pop()] = nomination
-    return matched
-
-
-def nominated_nodes(
-    matched: Mapping[NodeInfo, Nomination], pods: Iterable[Pod], cluster: Cluster
-) -> dict[str, NodeInfo]:
-    """Where each pod is expected. Its nominatedNodeName outlives the controller that made it."""
-    placements = {key: node for node, nomination in matched.items() for key in nomination.pods}
-    for pod in pods:
-        if pod.status.nominated_node_name in cluster.nodes:
-            placements[pod.key] = cluster.nodes[pod.status.nominated_node_name]
-    return placements

@@ -1,6 +1,16 @@
 """What is known of a gang, however it was declared."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
+
+
+@dataclass(frozen=True)
+class Role:
+    name: str | None
+    """A value of the gang's `role_label`."""
+    count: int
+    job_size: int = 0
+    """In a JobSet, the pods of each of the role's Jobs."""
 
 
 class Gang(NamedTuple):
@@ -18,8 +28,8 @@ class Gang(NamedTuple):
     repeats: bool = False
     """Whether the pods are several gangs of this size, which nothing tells apart."""
     role_label: str = ""
-    roles: tuple[tuple[str, int], ...] = ()
-    """How many members have each value of `role_label`, where the members are not all alike."""
+    roles: tuple[Role, ...] = ()
+    """Where the members are not all alike."""
 
 
 def whole_number(text: str) -> int | None:

@@ -1,9 +1,9 @@
 """Gangs that no scheduler knows of: workloads that do nothing until all their pods run, and those that opt in."""
 
-from gpuscale.model.operators import KUBEFLOW_JOBS, JobSet, RayCluster
+from gpuscale.model.operators import KUBEFLOW_JOBS, JobSet, MPIJob, RayCluster
 from gpuscale.model.pods import Pod
 from gpuscale.model.snapshot import Snapshot
-from gpuscale.scheduling.gangs.gang import Gang, whole_number
+from gpuscale.scheduling.gangs.gang import Gang, Role, whole_number
 
 GANG, SIZE, TOPOLOGY = "gpuscale.dev/gang", "gpuscale.dev/gang-size", "gpuscale.dev/gang-topology"
 LWS, JOBSET = "leaderworkerset.sigs.k8s.io/", "jobset.sigs.k8s.io/"
@@ -42,7 +42,12 @@ def _kubeflow(pod: Pod, snapshot: Snapshot) -> Gang | None:
     struct = KUBEFLOW_JOBS.get(owner.kind) if owner else None
     name = owner.name if owner and struct else labels.get(_KUBEFLOW_JOB)
     roles = (labels.get(f"training.kubeflow.org/{key}", "").lower() for key in ("job-role", "replica-type"))
-    if not name or "launcher" in roles or (owner and owner.kind == "MPIJob" and pod.name == f"{name}-launcher"):
+    if not name:
+        return None
+    mpi = snapshot.get(MPIJob, f"{pod.namespace}/{name}") if struct in (MPIJob, None) else None
+    if mpi and mpi.spec.run_launcher_as_worker:
+        return Gang(mpi.key, mpi.least_members, serial=True)
+    if "launcher" in roles or (struct is MPIJob and pod.name == f"{name}-launcher"):
         return None
     job = snapshot.get(struct, f"{pod.namespace}/{name}") if struct else None
     return Gang(f"{pod.namespace}/{name}", job.least_members if job else None)
@@ -61,7 +66,8 @@ def _job_set(pod: Pod, snapshot: Snapshot) -> Gang | None:
     if not (name := pod.metadata.labels.get(f"{JOBSET}jobset-name")):
         return None
     found = snapshot.get(JobSet, f"{pod.namespace}/{name}")
-    roles = tuple((each.name, each.pods) for each in found.spec.replicated_jobs) if found else ()
+    jobs = found.spec.replicated_jobs if found else ()
+    roles = tuple(Role(each.name, each.replicas * each.job_size, each.job_size) for each in jobs)
     return Gang(f"{pod.namespace}/{name}", None, serial=True, role_label=f"{JOBSET}replicatedjob-name", roles=roles)
 
 

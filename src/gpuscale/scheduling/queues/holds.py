@@ -1,5 +1,6 @@
 """Each queue's own sign that it holds a pod."""
 
+from collections.abc import Container
 from functools import cached_property
 
 from gpuscale.model.meta import find_condition
@@ -15,12 +16,13 @@ _KAI_QUOTA = ("OverLimit", "NonPreemptibleOverQuota", "QueueDoesNotExist")
 class Holds:
     """Make a new one when the snapshot has changed."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: Snapshot, unplaced: Container[str] = ()) -> None:
         self._snapshot = snapshot
+        self._unplaced = unplaced
 
     @cached_property
     def volcano(self) -> VolcanoQuotas:
-        return VolcanoQuotas(self._snapshot)
+        return VolcanoQuotas(self._snapshot, self._unplaced)
 
     def on(self, pod: Pod) -> str:
         """Why the scheduler will not place this pod yet, whatever room there is."""
@@ -42,7 +44,3 @@ class Holds:
         if key in self._snapshot.all(VolcanoGroup):
             return self.volcano.held_groups.get(key) or self.volcano.held_pods.get(pod.key, "")
         return ""
-
-
-def held_back(pod: Pod, snapshot: Snapshot) -> str:
-    return Holds(snapshot).on(pod)

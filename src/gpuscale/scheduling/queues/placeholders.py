@@ -15,6 +15,11 @@ def counted_instead(pending: Sequence[Pod], snapshot: Snapshot) -> dict[str, str
     return dict((*_kai(pending, snapshot), *_yunikorn(pending, snapshot)))
 
 
+def waits_for_placeholders(pod: Pod) -> str:
+    """Its YuniKorn application, if it is in a task group. It is not bound before all the placeholders are."""
+    return yunikorn_app(pod) if _TASK_GROUP in pod.metadata.annotations else ""
+
+
 def _kai(pending: Sequence[Pod], snapshot: Snapshot) -> Iterator[tuple[str, str]]:
     """Its adjuster asks for whole GPUs on behalf of fractions, for autoscalers that cannot read them."""
     for pod in pending:

@@ -15,7 +15,6 @@ from tests.builders import (
     obj,
     plan_of,
     pod,
-    pods,
     request,
 )
 
@@ -101,10 +100,12 @@ def test_a_daemon_is_as_large_as_its_running_pod(cpu, outcome):
     assert added(there, pod("p", cpu=cpu)) == outcome
 
 
-@pytest.mark.parametrize(("cpu", "outcome"), [("30", {"g": (2, "pods")}), ("31", {"g": (1, "learning")}), ("32", {})])
-def test_in_an_empty_pool_one_node_shows_whether_it_is_still_so_large(cpu, outcome):
-    pool = {**group("g"), "status": {"daemonRequests": {"default/app": {"cpu": "2"}}}}
-    assert added(pool, daemon_set("app", cpu="100m"), pods("p", 2, cpu=cpu)) == outcome
+@pytest.mark.parametrize(("generation", "outcome"), [("1", {"g": (1, "pods")}), ("2", {})])
+def test_unless_that_pod_is_from_an_earlier_template(generation, outcome):
+    agent = daemon_set("app", cpu="100m")
+    agent["metadata"]["annotations"] = {"deprecated.daemonset.template.generation": "2"}
+    running = pod("agent-n", on="n", owner="DaemonSet", cpu="2", labels={"pod-template-generation": generation})
+    assert added(group("g"), agent, node("n", "g"), running, pod("p", cpu="31")) == outcome
 
 
 def test_a_new_node_attaches_no_more_volumes_than_the_group_s_others():

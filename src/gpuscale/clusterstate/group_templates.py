@@ -12,7 +12,7 @@ from gpuscale.clusterstate.retries import is_waiting
 from gpuscale.clusterstate.template_learning import learn_from
 from gpuscale.clusterstate.template_nodes import TemplateNode
 from gpuscale.hardware.corrections import corrected
-from gpuscale.hardware.daemons import Requests, daemon_key, daemon_pods, larger_daemons
+from gpuscale.hardware.daemons import daemon_key, daemon_pods, larger_daemons
 from gpuscale.hardware.doubts import at_best, with_hami
 from gpuscale.hardware.inventory import InventoryCache
 from gpuscale.hardware.templates import Template, build_template
@@ -58,7 +58,7 @@ def group_templates(
         )
         status = status if larger == status.daemon_requests else replace(status, daemon_requests=larger)
 
-    def node_for(which: str, its: Template, larger: Requests = larger) -> TemplateNode:
+    def node_for(which: str, its: Template) -> TemplateNode:
         return cache.get(
             (name, f"{which} node"),
             (its, cluster.pod_classes, daemon_sets, sorted(map(daemon_key, running)), larger),
@@ -73,8 +73,6 @@ def group_templates(
     lasting = {str(taint) for each in sure if each for taint in each.taints or ()}.union(status.boot_taints)
     best = cache.get((name, "at best"), (template, lasting), partial(at_best, template, lasting))
     hopeful = partial(node_for, "at best", best) if best else None
-    if larger and not samples:  # whatever raised the daemons' requests may have gone since
-        hopeful = partial(node_for, "at best", best or template, {})
     inputs = best or template, template_node.inventory.gpus
     shared = cache.get((name, "with HAMi"), inputs, partial(with_hami, *inputs))
     return GroupTemplates(

@@ -49,9 +49,15 @@ def larger_daemons(snapshot: Snapshot, running: Iterable[Pod], before: Requests)
     for pod in running:
         if daemon_set := daemon_sets.get(key := daemon_key(pod)):
             written = pod_requests_of(daemon_pod(daemon_set, snapshot)).requests
-            real = pod_requests_of(pod).requests
+            real = {} if _is_outdated(pod, daemon_set) else pod_requests_of(pod).requests
             found[key] = {name: _quantity(name, n) for name, n in real.items() if n > written.get(name, 0)}
     return {key: requests for key, requests in found.items() if requests}
+
+
+def _is_outdated(pod: Pod, daemon_set: DaemonSet) -> bool:
+    """Whether it was made from an earlier template, which may have asked for more."""
+    current = daemon_set.metadata.annotations.get("deprecated.daemonset.template.generation")
+    return bool(current) and pod.metadata.labels.get("pod-template-generation", current) != current
 
 
 def _enlarged(pod: Pod, requests: Mapping[str, Quantity]) -> Pod:

@@ -133,7 +133,7 @@ def expansion_options(state: ClusterState, memory: ControllerMemory, limits: Lim
 
 
 def _may_be_in_doubt(refusal: Refusal) -> bool:
-    return refusal.cause == "untolerated-taint" or refusal.subject in ("ephemeral-storage", "cpu", "memory")
+    return refusal.cause == "untolerated-taint" or refusal.subject == "ephemeral-storage"
 
 
 def _requirements(pod: Pod) -> Iterator[Requirement]:

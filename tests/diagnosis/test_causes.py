@@ -9,7 +9,8 @@ from tests.diagnosis.scenes import ATTRIBUTES, L4, ONE, SCENES, answer, dra, eve
 
 
 def test_every_cause_has_a_scene():
-    assert {scene.cause for scene in SCENES.values()} == set(WHY)
+    # It is said of a request, never of a pod, and is tested with requests.
+    assert {scene.cause for scene in SCENES.values()} == set(WHY) - {"provisioning-request"}
 
 
 @pytest.mark.parametrize("scene", SCENES.values(), ids=SCENES)

@@ -177,16 +177,49 @@ def test_on_a_stock_out_the_whole_gang_moves_to_the_next_zone(world, asks):
     assert (first.made, first.live, second.made) == (2, [], 4)
 
 
-def test_evicted_pods_are_kept_off_the_room_that_it_has_booked(world):
-    pool = world.add_pool("a", 2)
-    web = world.add_app("web", 2)
-    world.run(1)
-    app = ask(world, 1, gated=True)
+@pytest.mark.parametrize(("steering", "taints"), [(True, 8), (False, 0)])
+def test_soft_taints_keep_other_pods_off_the_room_that_it_has_booked(make_world, steering, taints):
+    world = make_world(steering={"enabled": steering})
+    pool, app = world.add_pool("a"), ask(world, 1, gated=True)
     world.start_replica()
-    world.run_until(lambda: web.evictions, 110)
-    world.run(5)
-    assert app.admitted
-    assert [len(world.cluster.pods_on(each.name)) for each in pool.live][-1] == 0
+    world.run_until(lambda: app.admitted)
+    world.run(10)
+    assert pool.live[0].node.avoided == taints
+
+
+def test_but_not_its_own_pod_off_a_node_that_is_in_use(world):
+    pool = world.add_pool("a", 2)
+    world.add_app("long", gpus=2, kind="Job")
+    world.start_replica()
+    world.run(20)
+    app = world.add_app("train", gpus=2, kind="Job", request_class=ATOMIC)
+    world.run(200)
+    assert (len(running(world, app)), len(pool.live)) == (1, 1)
+
+
+def test_the_nodes_of_one_that_can_never_be_told_of_them_are_not_kept(world):
+    pool, app = world.add_pool("a"), ask(world)
+    world.start_replica()
+    world.run_until(lambda: len(conditions(app)) == 2)
+    world.traps.append(lambda _, sort, what: "fails" if sort == "write" and "provisioningrequests" in what else None)
+    world.run_until(lambda: pool.made and not pool.live, 400)
+
+
+def test_one_does_not_fail_for_a_template_that_may_not_be_read(world):
+    world.add_pool("a")
+    world.set_watch("podtemplates", "forbidden")
+    app = ask(world)
+    world.start_replica()
+    world.run(100)
+    assert (app.request.name, conditions(app)) == ("train-capacity-1", [])
+
+
+def test_none_is_answered_while_every_group_is_another_s(world):
+    world.add_pool("a").rival = "something else resizes it"
+    app = ask(world)
+    world.start_replica()
+    world.run(60)
+    assert conditions(app) == []
 
 
 def test_one_that_is_larger_than_a_step_gets_its_nodes_over_several(make_world):

@@ -83,7 +83,7 @@ class World:
 
     def add_app(self, name, replicas=1, **fields):
         app = App(name, replicas, **fields)
-        self.has_sets |= app.gang or bool(app.request_class)
+        self.has_sets |= app.gang or app.implied_gang or bool(app.request_class)
         self.cluster.apps.append(app)
         self.cluster.wake_controllers()
         self.tell(f"{app.kind} {name} wants {replicas} x {fields}")

@@ -194,3 +194,13 @@ def test_a_snapshot_keeps_what_a_share_depends_on(gpuscale, tmp_path):
 def test_hami_s_priority_is_no_resource_that_a_node_must_have(gpuscale):
     asks = pod("p", gpus=1, limits={MEM: "1000", "nvidia.com/priority": "1"}, schedulerName="hami-scheduler")
     assert cause(gpuscale, hami_node("n"), asks) == "fits"
+
+
+def test_a_card_whose_slots_are_all_taken_holds_no_more_though_another_has_some(gpuscale):
+    there = [
+        hami_node("n", 2, slots=2),
+        on_card("a", "n", 1000),
+        on_card("b", "n", 1000),
+        on_card("c", "n", 24000, card=1),
+    ]
+    assert cause(gpuscale, there, hami("p", mem=1000)) != "fits"

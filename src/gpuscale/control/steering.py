@@ -92,7 +92,8 @@ class Steering:
             if state.now >= self._markups_at + _MARKUPS_LAST:
                 self._markups, self._markups_at = markups(self._cluster, state), state.now
             counts = avoid_counts(state, self._markups, staying, self._going) | counts
-        promised = (node for node in nodes if node.name in self._promised)
+        # The taints repel the awaited pods too, and those should fill up a node that is in use.
+        promised = (node for node in nodes if node.name in self._promised and (self._going or not node.workload))
         counts |= {node.name: ABOUT_TO_GO for node in promised if self._may_taint(state.groups[node.group], state)}
         changes = [(n, counts[n.name]) for n in nodes if n.name in counts and counts[n.name] != n.object.avoid_count]
         first = self._aiming(*aim, state) if aim else {}

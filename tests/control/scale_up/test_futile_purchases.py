@@ -6,6 +6,7 @@ import pytest
 
 from gpuscale.control.requests import TRANSITIONS, Stage
 from tests.control.scenes import condition, gaps, running, said, status, waiting
+from tests.faults.world import CONSOLIDATION
 
 
 def test_every_stage_of_a_request_can_be_reached():
@@ -222,3 +223,44 @@ def test_no_group_is_stopped_if_the_pod_that_the_node_was_bought_for_runs(world,
     single = world.add_app("single", gpus=gpus, kind="Job")
     world.run(100)
     assert (len(running(world, single)), status(world).get("retries")) == (1, None)
+
+
+def test_the_stop_outlasts_the_back_off_of_a_group_that_the_gang_hopes_for(world, pool):
+    world.edit(world.cluster.groups["a"], maxSize=3)
+    world.add_pool("b", stock=0, most=9, price=0.5)
+    gang = world.add_app("gang", 8, gpus=4, kind="Job", implied_gang=True)
+    world.run(30)
+    world.add_app("single", gpus=4, kind="Job")
+    world.run(900)
+    assert len(running(world, gang)) == 1
+
+
+def test_a_node_counts_as_taken_though_one_small_pod_found_room_beside_the_gang(world, pool):
+    world.add_app("gang", 20, gpus=3, kind="Job", implied_gang=True)
+    world.run(30)
+    world.add_app("small", 4, gpus=1, kind="Job")
+    world.run(600)
+    assert pool.made == 1
+
+
+def test_a_node_that_was_bought_for_the_gang_itself_stops_nothing(world, pool):
+    gang = world.add_app("gang", 4, gpus=4, kind="Job", implied_gang=True)
+    pool.stock, pool.silent_stock_out = 2, True
+    world.run(5)
+    world.edit(world.cluster.groups["a"], maxSize=2)
+    world.cluster.change(world.cluster.pods_of(gang)[0], gated=True)
+    world.run(100)
+    assert running(world, gang)
+    assert said(world, "scale-up-failed", "gave it to") == []
+
+
+def test_no_swap_is_bought_that_part_of_a_refused_gang_would_take(make_world):
+    world = make_world(consolidation=CONSOLIDATION)
+    world.add_pool("a", 1, price=10, most=1)
+    cheap = world.add_pool("b", most=4)
+    world.add_app("web", gpus=2)
+    world.run(1)
+    world.add_app("gang", 12, gpus=4, kind="Job", implied_gang=True)
+    world.start_replica()
+    world.run(600)
+    assert cheap.made == 0

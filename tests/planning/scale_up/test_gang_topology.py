@@ -223,3 +223,18 @@ def test_a_gang_whose_required_label_nothing_has_gets_no_nodes():
 @pytest.mark.parametrize(("most", "expected"), [(4, {"a": 1}), (3, {})])
 def test_a_guess_is_tested_only_for_a_gang_that_it_would_complete(most, expected):
     assert added(zone("a", most), gang(limits={"ephemeral-storage": "1Gi"})) == expected
+
+
+@pytest.mark.parametrize(
+    ("others", "wishes"),
+    [
+        ([zone("b", 2)], {"annotations": {"gpuscale.dev/gang-topology": ZONE}}),
+        ([zone("b", 2), policy(limits={"nodes": {"max": 3}})], {}),
+        (
+            [group("c", 1, {"count": 8}, {"varyingLabels": {ZONE: ["c", "d"]}})],
+            {"nodeSelector": {ZONE: "c"}, "limits": {}},
+        ),
+    ],
+)
+def test_nor_for_one_that_no_zone_or_limit_would_hold_or_that_one_node_cannot_settle(others, wishes):
+    assert added(zone("a", 2), others, gang(**{"limits": {"ephemeral-storage": "1Gi"}, **wishes})) == {}

@@ -170,7 +170,9 @@ def test_a_gang_that_is_larger_than_a_step_is_bought_over_several_if_it_can_be_c
 
 def test_one_whose_unit_is_larger_than_a_step_cannot_be():
     pool = group("g", gpus={"count": 8}, unit={"size": 4})
-    made = plan_of(pool, policy(maxNodesPerStep=2), workers(4, owner="PyTorchJob"))
+    master = pod("m", owner="PyTorchJob", nodeSelector={"gpuscale.dev/group": "cpu"})
+    made = plan_of(pool, group("cpu"), policy(maxNodesPerStep=2), master, workers(4, owner="PyTorchJob"))
+    assert made.scale_up == []
     assert {(each.cause, "maxNodesPerStep" in each.summary) for each in made.waiting} == {("gang-does-not-fit", True)}
 
 
@@ -178,3 +180,15 @@ def test_one_whose_unit_is_larger_than_a_step_cannot_be():
 def test_no_headroom_is_bought_that_part_of_a_refused_gang_would_take(gpus, nodes):
     room = policy(headroom=[{"name": "spare", "podSpec": pod_spec(gpus=1)}])
     assert added(4, room, workers(6, owner="PyTorchJob", gpus=gpus)) == nodes
+
+
+def test_other_pods_do_not_take_the_room_that_a_leader_s_workers_will_need():
+    assert added(5, lws(1), workers(3, "other")) == 2
+
+
+@pytest.mark.parametrize(("priority", "taker_gpus", "nodes"), [(0, 8, 0), (1, 8, 1), (0, 9, 1)])
+def test_a_group_is_stopped_only_for_the_pods_whose_node_the_gang_would_take(priority, taker_gpus, nodes):
+    pool = group("g", gpus={"count": 8}, maxSize=4)
+    pool["status"] = {"retries": [{"reason": "taken-by-gang", "names": ["default/app"]}]}
+    made = plan_of(pool, workers(6, owner="PyTorchJob", gpus=taker_gpus), pod("other", gpus=8, priority=priority))
+    assert sum(up.add for up in made.scale_up) == nodes

@@ -6,6 +6,7 @@ import pytest
 
 from gpuscale.clusterstate.memory import ControllerMemory
 from gpuscale.model.provisioning import ProvisioningRequest
+from gpuscale.model.volcano import VolcanoQueue
 from gpuscale.planning.planner import Planner, plan
 from tests.builders import (
     GPU,
@@ -16,6 +17,7 @@ from tests.builders import (
     NOW_SECONDS,
     NVIDIA_CLASSES,
     TOLERATE_GPU,
+    ZONE,
     claim_template,
     group,
     node,
@@ -328,3 +330,33 @@ def test_no_replica_is_evicted_whose_replacement_a_queue_might_hold(marks, capab
     queued = [queue(gpus=capability), volcano_group(phase="Running", members=1)]
     made = plan_of(POOL, queued, node("n", "g", 8), node("spare", gpus=8), pod("p", on="n", gpus=1, **marks))
     assert ([each.cause for each in made.kept], len(made.scale_down)) == (causes, 1 - len(causes))
+
+
+@pytest.mark.parametrize(
+    "ahead",
+    [[volcano_group("a", members=11), members("a", 13)], [volcano_group(f"a{i}", members=12) for i in range(6)]],
+)
+def test_nor_does_an_elastic_one_or_a_row_of_them(ahead):
+    assert outcome(POOL, queue(gpus=100), ahead, volcano_group("b"))[0] == 2
+
+
+def test_one_that_only_waits_for_the_next_step_keeps_its_part_too():
+    there = [policy(maxNodesPerStep=1), group("other", minSize=1), POOL, queue(gpus=16)]
+    made = plan_of(there, volcano_group("a"), volcano_group("b"))
+    assert {each.pod.partition(":")[0] for each in made.waiting} == {"default/a"}
+
+
+def test_the_pods_that_a_pytorch_job_awaits_have_the_labels_that_their_affinity_selects():
+    term = {"topologyKey": ZONE, "labelSelector": {"matchLabels": {"training.kubeflow.org/job-name": "job"}}}
+    together = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    job = pytorch_job(spec=pod_spec(gpus=8, affinity=together))
+    pool = group("g", gpus={"count": 8}, template={"labels": {ZONE: "a"}})
+    assert outcome(pool, queue(), its_group(), job) == (4, [])
+
+
+def test_a_volcano_replica_stays_while_its_queue_cannot_be_read():
+    replica = pod("p", on="n", gpus=1, annotations={"scheduling.k8s.io/group-name": "job"})
+    there = [POOL, volcano_group(phase="Running", members=1), node("n", "g", 8), node("spare", gpus=8), replica]
+    snapshot = snapshot_of(there)
+    snapshot.unknown[VolcanoQueue] = "forbidden"
+    assert [each.cause for each in plan(snapshot, NOW_SECONDS).kept] == ["queue-managed"]

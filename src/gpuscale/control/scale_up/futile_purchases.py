@@ -10,6 +10,7 @@ from gpuscale.control.actions import ActionRecord, Record
 from gpuscale.control.backoff import doubled, forget, postpone, purchase_wait
 from gpuscale.control.groups import ManagedGroup
 from gpuscale.control.requests import Event, NodeRequest, Stage, Transition, settling_time
+from gpuscale.control.scale_up.taken_nodes import note_taken_nodes
 from gpuscale.model.config import PolicySpec, Retry, RetryReason
 from gpuscale.model.duration import show_duration
 from gpuscale.model.meta import epoch
@@ -17,7 +18,6 @@ from gpuscale.model.pods import Pod
 from gpuscale.model.wording import listed
 from gpuscale.planning.planner import Decision
 from gpuscale.scheduling.cluster import Cluster
-from gpuscale.scheduling.gangs.membership import gang_of
 from gpuscale.scheduling.refusal import Refusal
 
 UNUSED_IN_A_ROW = 3
@@ -65,7 +65,7 @@ class FutilePurchases:
         _note_needs(managed, decision, now)
         broken = self._delete_incomplete_sets(managed, group, decision, state, now)
         self._refuse_repeat(managed, decision, state, now)
-        self._note_taken(managed, decision, state)
+        note_taken_nodes(managed, decision.scale_up, state, self._cluster.snapshot, self._record)
         return broken or managed.status != before
 
     def _delete_incomplete_sets(
@@ -127,31 +127,6 @@ class FutilePurchases:
                 self._postpone(managed, "does-not-fit", again, again, message, state)
             else:
                 self._note_unused(managed, request, state.policy, now)
-
-    def _note_taken(self, managed: ManagedGroup, decision: Decision, state: ClusterState) -> None:
-        """The scheduler gives new nodes to part of a gang that cannot be completed, and would fill the pool so."""
-        broken, snapshot, now = decision.scale_up.broken_gangs, self._cluster.snapshot, state.now
-        longest = state.policy.backoff.futile_max.seconds
-        if managed.status.retries and not snapshot.staleness():
-            forget(managed, now, lambda reason, name: reason == "taken-by-gang" and name not in broken)
-        for request in managed.requests.at(Stage.USED) if broken else ():
-            if request.judged or request.pods_ran or not request.purpose.last_pods:
-                continue
-            gangs = {gang.name for pod in state.nodes[request.node].workload if (gang := gang_of(pod, snapshot))}
-            if takers := gangs.intersection(broken) - request.purpose.last_gangs:
-                request.judged, pods = True, request.purpose.last_pods
-                message = (
-                    f"node {request.node} was bought for {pods[0]}, and the scheduler gave it to part of gang "
-                    f"{min(takers)}, which cannot be completed; queue, shrink or delete that gang"
-                )
-                if postpone(managed, "taken-by-gang", takers, message, lambda _: longest, now):
-                    group, wait = managed.group.name, show_duration(longest)
-                    text, summary = f"for up to {wait}, group {group} is not grown for other pods: {message}", message
-                    self._record(
-                        ActionRecord(
-                            now, "scale-up-failed", group, text, pods=pods, reason="taken-by-gang", summary=summary
-                        )
-                    )
 
     def _postpone(
         self,

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from gpuscale.model.patterns import matches_whole
 from gpuscale.model.pods import Pod
 from gpuscale.model.snapshot import Snapshot
+from gpuscale.model.volcano import VolcanoQueue
 from gpuscale.model.workloads import StatefulSet, VolcanoGroup
 from gpuscale.scheduling.gangs.declared import group_key
 from gpuscale.scheduling.gangs.membership import gang_of
@@ -69,6 +70,8 @@ def _queue_of(pod: Pod, snapshot: Snapshot) -> str:
     if pod.metadata.labels.get("kueue.x-k8s.io/managed") == "true":
         return "Kueue"
     group = snapshot.get(VolcanoGroup, group_key(pod, VolcanoGroup)) if pod.metadata.annotations else None
+    if group and VolcanoQueue in snapshot.unknown:
+        return "Volcano's queue, which cannot be read,"
     limiting = (queue for queue in queues_of(group, snapshot) if queue.spec.capability) if group else ()
     return next((f"Volcano's queue {queue.name}" for queue in limiting), "")
 

@@ -65,7 +65,8 @@ def plan_scale_down(
     movable, blockers = find_movable(blocked, cluster, state, memory)
     healthy = [*(unit[0] for unit in candidates if unit[0] not in urgent), *movable]
     single = (node for node in healthy if not state.groups[node.group].spec.unit)
-    result.swaps, tried = Consolidation(new_nodes, state, memory, scale_up, rescheduling, single).run()
+    with new_nodes.excluding(scale_up.wanted_by_broken_gangs):
+        result.swaps, tried = Consolidation(new_nodes, state, memory, scale_up, rescheduling, single).run()
     for swap in result.swaps:
         commands = list(commands_of(swap, cluster, state, memory))
         result.commands += commands

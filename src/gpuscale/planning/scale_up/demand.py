@@ -23,6 +23,7 @@ from gpuscale.planning.scale_up.provisioning import (
     open_requests,
     waits_for_request,
 )
+from gpuscale.scheduling.cluster import Cluster
 from gpuscale.scheduling.gangs.gang import Gang
 from gpuscale.scheduling.gangs.membership import gang_of, members_on_nodes
 from gpuscale.scheduling.queues.holds import Holds
@@ -73,9 +74,9 @@ def is_expendable(pod: Pod, policy: PolicySpec) -> bool:
 
 
 def sort_pending(
-    pods: Sequence[Pod], holds: Holds, snapshot: Snapshot, state: ClusterState, memory: ControllerMemory
+    pods: Sequence[Pod], holds: Holds, cluster: Cluster, state: ClusterState, memory: ControllerMemory
 ) -> Pending:
-    pending = Pending([], [], [], [], [], {})
+    pending, snapshot = Pending([], [], [], [], [], {}), cluster.snapshot
     passed_over = postponed((group.status for group in state.groups.values()), state.now, "not-tried", "not-scheduled")
     stood_for = counted_instead(pods, snapshot)
     alone: list[Pod] = []
@@ -98,7 +99,7 @@ def sort_pending(
             gangs.setdefault(gang.name, (gang, []))[1].append(pod)
         else:
             alone.append(pod)
-    exclusions = Exclusions(state, memory, {name: members for name, (_, members) in gangs.items()})
+    exclusions = Exclusions(cluster, state, memory, {name: members for name, (_, members) in gangs.items()})
     loose: dict[Excluded, list[Pod]] = {}
     for pod in alone:
         if gangs and (app := waits_for_placeholders(pod)) in gangs:
@@ -164,7 +165,7 @@ def _add_request(
     elif not served:
         return False
     elif request.spec.provisioning_class_name != ATOMIC:
-        pending.checks.append(demand._replace(excluded=exclusions.everywhere("the request only checks for room")))
+        pending.checks.append(demand)
     elif memory.answers_requests and not request.has("Accepted"):
         # Nodes must not be bought for a request that cannot be told of them.
         pending.demands.append(demand._replace(excluded=exclusions.everywhere("the request is not accepted yet")))

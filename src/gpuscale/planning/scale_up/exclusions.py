@@ -2,18 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 
+from gpuscale.clusterstate.fit import Fit
 from gpuscale.clusterstate.memory import ControllerMemory
 from gpuscale.clusterstate.retries import describe, is_waiting
 from gpuscale.clusterstate.state import ClusterState
 from gpuscale.model.config import Retry
 from gpuscale.model.pods import Pod
+from gpuscale.planning.placement.batches import batch_up
+from gpuscale.scheduling.cluster import Cluster
 
 Excluded = tuple[tuple[str, str], ...]
 """Groups, each with the reason."""
 
 
 class Exclusions:
-    def __init__(self, state: ClusterState, memory: ControllerMemory, gangs: Mapping[str, Sequence[Pod]]) -> None:
+    def __init__(
+        self, cluster: Cluster, state: ClusterState, memory: ControllerMemory, gangs: Mapping[str, Sequence[Pod]]
+    ) -> None:
         """`gangs` are the pending members of each."""
         self._batching = memory.batching
         self._groups = state.groups.keys()
@@ -22,13 +27,18 @@ class Exclusions:
         self._failed: dict[str, list[tuple[str, Retry]]] = {}
         self._taken: list[tuple[str, Retry, int]] = []
         """Each with the priority of the gang that would take the group's next node."""
+        self._takers: set[str] = set()
         for group in state.groups.values():
             for retry in (retry for retry in group.status.retries if is_waiting(retry, state.now)):
                 if retry.reason in ("does-not-fit", "incomplete-set"):
                     for name in retry.names:
                         self._failed.setdefault(name, []).append((group.name, retry))
                 elif retry.reason == "taken-by-gang":
-                    self._taken += ((group.name, retry, gangs[n][0].priority) for n in retry.names if n in gangs)
+                    members = [pod for name in retry.names for pod in gangs.get(name, ())]
+                    self._takers.update(pod.key for pod in members)
+                    for batch in batch_up(cluster, members):
+                        if isinstance(group.template_node.fit(batch.pod_class, {}), Fit):
+                            self._taken.append((group.name, retry, batch.pods[0].priority))
 
     def __bool__(self) -> bool:
         return bool(self._batching or self._failed or self._taken)
@@ -42,6 +52,6 @@ class Exclusions:
             return self._while_batching
         failed = {group: retry for name in names for group, retry in self._failed.get(name, ()) if retry.size <= size}
         # Two such gangs must not wait for each other.
-        if pods and not any(gang in retry.names for _, retry, _ in self._taken):
+        if pods and pods[0].key not in self._takers:
             failed |= {group: retry for group, retry, priority in self._taken if pods[0].priority <= priority}
         return tuple((group, describe(failed[group], self._now)) for group in sorted(failed))

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from gpuscale.hardware.accelerators import is_accelerator
 from gpuscale.model.admission import admit
 from gpuscale.model.meta import Namespaced, ObjectMeta, Toleration
+from gpuscale.model.operators import KUBEFLOW_JOBS
 from gpuscale.model.pods import Container, Pod, PodSpec, PodTemplate, Resources
 from gpuscale.model.provisioning import ProvisioningRequest
 from gpuscale.model.quantity import Quantity, is_extended
@@ -46,7 +47,7 @@ def is_still_expected(key: str, snapshot: Snapshot) -> bool:
 
 def unplaced_in(waiting: Iterable[Waiting]) -> set[str]:
     """The pods that no node is found for. Those that are not made yet go by their source and its colon."""
-    served = ("scheduling-gated", "node-starting", "pod-terminating")
+    served = ("scheduling-gated", "node-starting", "pod-terminating", "limit-reached")
     return {"".join(each.pod.partition(":")[:2]) for each in waiting if each.cause not in served}
 
 
@@ -76,8 +77,17 @@ def awaited_by_volcano(snapshot: Snapshot, holds: Holds) -> Iterator[Pod]:
             notes = template.metadata.annotations | {"scheduling.k8s.io/group-name": group.name}
             priority = template.spec.priority_class_name or group.spec.priority_class_name
             spec = replace(template.spec, scheduler_name="volcano", priority_class_name=priority)
-            member = PodTemplate(replace(template.metadata, annotations=notes), spec)
+            labels = template.metadata.labels | _operator_labels(group, role)
+            member = PodTemplate(replace(template.metadata, labels=labels, annotations=notes), spec)
             yield from expected_pods(group, role, member, count, snapshot)
+
+
+def _operator_labels(group: VolcanoGroup, role: str) -> dict[str, str]:
+    """The pods' own affinities may select them."""
+    owner = group.metadata.controller
+    if owner and owner.kind in KUBEFLOW_JOBS:
+        return {"training.kubeflow.org/job-name": owner.name, "training.kubeflow.org/replica-type": role}
+    return {"volcano.sh/job-name": owner.name, "volcano.sh/task-spec": role} if owner else {}
 
 
 def _shared_out(group: VolcanoGroup) -> Iterator[tuple[str, PodTemplate, int]]:

@@ -63,8 +63,6 @@ class GangPlacer:
             self._constraints = {
                 key: (*(theirs if key in workers else (zone,)), *its) for key, its in self._constraints.items()
             }
-        self.to_come = Counter[ExpansionOption]()
-        """The purchases that the placed gang counts on, and that this step does not make."""
 
     def is_split(self, nodes: Sequence[NodeInfo]) -> bool:
         """Whether, on these nodes, it is in more zones than it would like."""
@@ -88,11 +86,12 @@ class GangPlacer:
         self._cluster.roll_back(mark)
         made = {pod.key for pod in demand.pods}
         batches = self._placer.place([pod for batch in batches for pod in batch.pods if pod.key in made])
-        if not new_nodes.added and _placed(batches) < demand.at_least:  # a unit is larger than any step
+        if _placed(batches) < demand.at_least and any(each.nodes > (new_nodes.step or math.inf) for each in whole):
             shortfall = self._explain(batches)
             self._cluster.roll_back(mark)
             return shortfall
-        self.to_come = whole - Counter(each.option for each in new_nodes.planned[start:])
+        for option, purchases in (whole - Counter(each.option for each in new_nodes.planned[start:])).items():
+            new_nodes.reserve(option, purchases)
         return batches
 
     def _explain(self, batches: Sequence[Batch]) -> Shortfall:
@@ -175,12 +174,26 @@ class GangPlacer:
 
     def _would_have_room(self, batches: Sequence[Batch]) -> bool:
         new_nodes, demand = self._placer.new_nodes, self._demand
-        short = len(demand.later) + sum(len(batch.pods) for batch in batches)
-        with new_nodes.in_any_number_of_steps():
-            for option in new_nodes.options:
-                fits = filter(None, (new_nodes.fit(option, batch) for batch in batches))
-                short -= new_nodes.room(option) * max((fit.copies for fit in fits), default=0)
-        return short <= len(demand.pods) - demand.at_least
+        shared = set.intersection(*(set(self._constraints[pod.key]) for pod in demand.pods))
+        keys = [each.key for each in shared if each.required and not each.slice_size]
+        domains: dict[tuple[str | None, ...], list[tuple[ExpansionOption, int]]] = {}
+        for option in new_nodes.options:
+            template = option.template_node.template
+            # No one node settles a guess at a label that varies.
+            settled = (each for each in batches if each.pod_class.rules.keys.isdisjoint(template.varying))
+            copies = max((fit.copies for each in settled if (fit := new_nodes.fit(option, each))), default=0)
+            if copies and None not in (domain := tuple(map(template.labels.get, keys))):
+                domains.setdefault(domain, []).append((option, copies))
+        need = len(demand.later) + demand.at_least - len(demand.pods) + sum(len(each.pods) for each in batches)
+        return any(self._room_in(options) >= need for options in domains.values())
+
+    def _room_in(self, options: Sequence[tuple[ExpansionOption, int]]) -> int:
+        new_nodes, pods = self._placer.new_nodes, 0
+        with self._cluster.trial(), new_nodes.in_any_number_of_steps():
+            for option, copies in options:
+                pods += copies * (room := new_nodes.room(option))
+                new_nodes.reserve(option, room)
+        return pods
 
 
 def _placed(batches: Sequence[Batch]) -> int:

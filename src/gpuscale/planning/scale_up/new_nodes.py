@@ -76,16 +76,10 @@ class NewNodes:
         finally:
             self.step = step
 
-    @contextmanager
-    def reserving(self, purchases: Mapping[ExpansionOption, int]) -> Iterator[None]:
-        """Meanwhile, leave room within the sizes and limits for these, which a later step is to make."""
-        for option, count in purchases.items():
-            self._charge(option, count)
-        try:
-            yield
-        finally:
-            for option, count in purchases.items():
-                self._charge(option, -count)
+    def reserve(self, option: ExpansionOption, purchases: int) -> None:
+        """Leave room within its size and the limits for purchases that a later step is to make."""
+        self._charge(option, purchases)
+        self.cluster.on_roll_back(partial(self._charge, option, -purchases))
 
     def room(self, option: ExpansionOption, *, blind: bool = False) -> int:
         """How many more purchases the option allows. `blind` does not insist on knowing what the nodes will be."""

@@ -33,7 +33,7 @@ from gpuscale.scheduling.gangs.gang import Gang
 from gpuscale.scheduling.node_info import NodeInfo
 from gpuscale.scheduling.queues.holds import Holds
 
-_MOST_REPLANS = 3
+_MOST_REPLANS = 20
 
 
 def plan_scale_up(new_nodes: NewNodes, state: ClusterState, memory: ControllerMemory) -> ScaleUpResult:
@@ -59,7 +59,7 @@ class _ScaleUp:
         self._state = state
         self._batching = memory.batching
         pods = pending_pods(cluster.snapshot)
-        self._pending = sort_pending(pods, holds, cluster.snapshot, state, memory)
+        self._pending = sort_pending(pods, holds, cluster, state, memory)
         self._gang_names = {pod.key: each.gang.name for each in self._pending.demands if each.gang for pod in each.pods}
         self._waiting = list(self._pending.waiting)
         self._progress = dict(self._pending.stalled)
@@ -69,7 +69,6 @@ class _ScaleUp:
             cluster.topology.expect(pod)
         self._broken_gangs: dict[str, int] = {}
         self._batches: dict[Batch, Excluded] = {}
-        self._to_come = Counter[ExpansionOption]()
         # The pods that replace evicted ones must not be judged against a node, and pods, that are about to go.
         for name, node in state.nodes.items():
             if node.phase is Phase.LEAVING or (node.draining and name in memory.evicting):
@@ -96,8 +95,9 @@ class _ScaleUp:
         notes += self._placer.expanders.notes
         self._report_waiting()
         self._place_expendable()
+        wanted = tuple(dict(self._wanted_by_broken_gangs()).items())
         pods, mark, for_pods = placements_of(self._batches), cluster.mark(), len(new_nodes.planned)
-        headroom = self._place_headroom(headroom_pods(cluster.snapshot), notes)
+        headroom = self._place_headroom(headroom_pods(cluster.snapshot), wanted, notes)
         notes += grow_to_limit_minimums(new_nodes)
 
         everything, planned = placements_of(self._batches), list(new_nodes.planned)
@@ -124,6 +124,7 @@ class _ScaleUp:
             nominations=self._nominations.still_open(pods, set(broken)),
             new_nodes=[self._nominations.of(node, each.option.name, pods) for each in planned for node in each.nodes],
             broken_gangs=broken,
+            wanted_by_broken_gangs=wanted,
             occupied={node.name for node in everything},
             schedulable=self._schedulable(pods),
             expected=self._expected,
@@ -217,10 +218,9 @@ class _ScaleUp:
 
     def _place_gang(self, demand: Demand, gang: Gang) -> list[Batch]:
         placer = GangPlacer(self._placer, demand, gang)
-        with self._new_nodes.adding_for(demand.reason), self._new_nodes.reserving(self._to_come):
+        with self._new_nodes.adding_for(demand.reason):
             outcome = placer.place()
         if not isinstance(outcome, Shortfall):
-            self._to_come += placer.to_come
             if demand.request:
                 self._note_progress(demand, outcome)
             tried = {pod.key for batch in outcome for pod in batch.pods}
@@ -283,13 +283,13 @@ class _ScaleUp:
                 for batch in batch_up(self._cluster, demand.pods):
                     yield from ((option.name, reason) for option in new_nodes.options if new_nodes.fit(option, batch))
 
-    def _place_headroom(self, pods: Sequence[Pod], notes: list[str]) -> list[HeadroomPod]:
+    def _place_headroom(self, pods: Sequence[Pod], excluded: Excluded, notes: list[str]) -> list[HeadroomPod]:
         """Returns that which there is room for."""
         if not pods:
             return []
         for pod in pods:
             self._cluster.topology.expect(pod)
-        with self._new_nodes.excluding(self._wanted_by_broken_gangs()), self._new_nodes.adding_for("headroom"):
+        with self._new_nodes.excluding(excluded), self._new_nodes.adding_for("headroom"):
             batches = self._placer.place(pods, preempting=False)
             for batch in batches:
                 if batch.left and not self._placer.learn_for(batch):

@@ -8,6 +8,7 @@ from gpuscale.clusterstate.memory import Nomination
 from gpuscale.model.pods import Pod
 from gpuscale.planning.placement.headroom import HeadroomPod
 from gpuscale.planning.plan import ScaleUp, Waiting
+from gpuscale.planning.scale_up.exclusions import Excluded
 from gpuscale.planning.scale_up.provisioning import Progress
 from gpuscale.scheduling.node_info import NodeInfo
 
@@ -31,6 +32,8 @@ class ScaleUpResult:
     new_nodes: Sequence[Nomination] = ()
     broken_gangs: Mapping[str, int] = field(default_factory=dict)
     """Gangs that cannot be completed on the nodes bought for them, each with how many members it needs."""
+    wanted_by_broken_gangs: Excluded = ()
+    """The groups in which the scheduler would give an empty node to part of such a gang."""
     occupied: AbstractSet[str] = frozenset()
     """The nodes that pending pods or headroom were placed on."""
     schedulable: Mapping[str, str] = field(default_factory=dict)

@@ -49,7 +49,8 @@ class VolcanoQuotas:
             self.held_groups[group.key] = f"Volcano's queue {name} has not admitted PodGroup {group.name}: {refusal}"
             return
         # Volcano passes over a group that the cluster is too small for.
-        if phase == "Pending" and all(key in self._unplaced for key in [p.key for p in waiting] or [f"{group.key}:"]):
+        needed = [pod.key for pod in waiting[: max(group.spec.min_member, 1)]] or [f"{group.key}:"]
+        if phase == "Pending" and all(key in self._unplaced for key in needed):
             return
         self._charge(group, promised)
         for pod in waiting:

@@ -236,7 +236,8 @@ def test_the_stop_outlasts_the_back_off_of_a_group_that_the_gang_hopes_for(world
 
 
 def test_a_node_counts_as_taken_though_one_small_pod_found_room_beside_the_gang(world, pool):
-    world.add_app("gang", 20, gpus=3, kind="Job", implied_gang=True)
+    world.edit(world.cluster.groups["a"], maxSize=8)
+    world.add_app("gang", 12, gpus=3, kind="Job", implied_gang=True)
     world.run(30)
     world.add_app("small", 4, gpus=1, kind="Job")
     world.run(600)

@@ -240,3 +240,11 @@ def test_none_is_answered_from_a_stale_view(world, plural):
     app = ask(world)
     world.run(100)
     assert conditions(app) == []
+
+
+def test_the_wait_after_an_incomplete_set_goes_on_growing_over_kueue_s_attempts(world):
+    pool, app = world.add_pool("a", stock=3), ask(world, 4, parameters={"ValidUntilSeconds": "100"})
+    world.start_replica()
+    world.run(2000)
+    assert not app.admitted
+    assert 3 < pool.made <= 3 * 6

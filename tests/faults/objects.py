@@ -164,7 +164,9 @@ class Request(Stored):
     def manifest(self):
         pod_sets = [{"count": self.count, "podTemplateRef": {"name": self.name}}]
         spec = {"provisioningClassName": self.app.request_class, "podSets": pod_sets, "parameters": self.app.parameters}
-        return {"metadata": self.metadata(namespace="default"), "spec": spec, "status": self.status}
+        owner = {"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": "Workload", "name": self.app.name, "controller": True}
+        meta = self.metadata(namespace="default", ownerReferences=[owner])
+        return {"metadata": meta, "spec": spec, "status": self.status}
 
 
 @dataclass(eq=False, kw_only=True)

@@ -22,6 +22,7 @@ from gpuscale.model.wording import counted, listed
 from gpuscale.planning.plan import ScaleUp, by_group
 from gpuscale.planning.planner import Decision
 from gpuscale.planning.scale_down.consolidation.commands import REPLACEMENT, scale_ups_of
+from gpuscale.planning.scale_up.provisioning import PROVISIONING_REQUEST
 from gpuscale.providers.interface import ProviderError
 
 SaveStatus = Callable[[NodeGroup, NodeGroupStatus], None]
@@ -117,4 +118,5 @@ def _pods_of(up: ScaleUp) -> tuple[str, ...]:
 def _purpose(up: ScaleUp) -> str:
     if is_replacement(up):
         return f"as a cheaper place for {listed((pod for node in up.nodes for pod in node.pods), 2)}"
-    return "for " + listed(filter(None, (listed(_pods_of(up), 2), *(each for each in up.reasons if each != "pods"))))
+    others = (each for each in up.reasons if each not in ("pods", PROVISIONING_REQUEST))
+    return "for " + listed(filter(None, (listed(_pods_of(up), 2), *others)))

@@ -236,7 +236,8 @@ class _ScaleUp:
 
     def _break(self, demand: Demand, gang: Gang, shortfall: Shortfall) -> None:
         self._broken_gangs[gang.name] = demand.at_least
-        summary = f"{'' if demand.request else 'gang '}{gang.name} cannot be completed: {shortfall.reason}"
+        subject = f"ProvisioningRequest {demand.request}" if demand.request else f"gang {gang.name}"
+        summary = f"{subject} cannot be completed: {shortfall.reason}"
         self._progress |= {demand.request: Progress(NO_ROOM, shortfall.reason)} if demand.request else {}
         self._wait(demand.pods, "gang-does-not-fit", summary, shortfall.obstacles)
 

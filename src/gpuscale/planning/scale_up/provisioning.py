@@ -32,7 +32,11 @@ class Requested(NamedTuple):
 
     @property
     def gang_name(self) -> str:
-        return f"ProvisioningRequest {self.request.key}"
+        """Kueue numbers its attempts for a workload. They share one name, or each would start the back-off anew."""
+        key, owner = self.request.key, self.request.metadata.controller
+        stem, _, attempt = key.rpartition("-")
+        numbered = owner is not None and owner.kind == "Workload" and attempt.isdecimal()
+        return f"ProvisioningRequest {stem}-*" if numbered else f"ProvisioningRequest {key}"
 
 
 def open_requests(snapshot: Snapshot, released: Sequence[Pod]) -> list[Requested]:

@@ -124,7 +124,8 @@ class Oracle:
         if self._is_booting(machine) and not self._world.has_sets:
             self.fail(f"{machine.name} was deleted while it was booting")
         registered = node is not None and node.created < self._last_read("nodes", "")
-        if node and DO_NOT_DISRUPT in node.annotations and self._kept_since[node] < self._last_read("nodes", node.name):
+        annotated = node and self._cluster.holds(node) and DO_NOT_DISRUPT in node.annotations
+        if annotated and self._kept_since[node] < self._last_read("nodes", node.name):
             self.fail(f"{machine.name} was deleted, though its node is annotated to stay")
         for pod in self._running_on(machine):
             # Nothing can stop a pod that ignores the taint, or a node that registers, just after the last look.

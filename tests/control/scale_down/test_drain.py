@@ -346,6 +346,18 @@ def test_a_taint_that_must_stay_counts_toward_max_parallel_drains(make_world):
     assert len(said(world, "drain")) == 1
 
 
+def test_so_does_one_that_an_earlier_controller_left_in_a_group_that_is_now_faulty(make_world):
+    world = make_world({"maxParallelDrains": 1})
+    world.add_pool("a", 1, price=9)
+    world.add_pool("b", 1)
+    until_tainted(world)
+    world.crash(world.leader)
+    world.edit(world.cluster.groups["a"], typo=1)
+    world.run(300)
+    assert [node.name for node in draining(world)] == ["a-0"]
+    assert len(said(world, "drain")) == 1
+
+
 def test_a_command_waits_for_its_replacements(world, monkeypatch):
     command = planner._command
     monkeypatch.setattr(planner, "_command", lambda *arguments: replace(command(*arguments), replacements=("b-0",)))

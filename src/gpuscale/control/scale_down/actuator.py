@@ -37,7 +37,7 @@ class ScaleDownActuator:
         self.turns = Turns(snapshot, is_aimed)
         self.drains: list[Drain] = []
         self.deleted: set[str] = set()
-        self._leftovers = Leftovers(actions, self.gate.attempts)
+        self._leftovers = Leftovers(snapshot, actions, self.gate.attempts)
 
     @property
     def evicting(self) -> set[str]:

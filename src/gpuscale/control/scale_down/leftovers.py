@@ -7,8 +7,10 @@ from collections.abc import Set as AbstractSet
 from gpuscale.clusterstate.state import ClusterState
 from gpuscale.control.actions import Actions
 from gpuscale.control.groups import ManagedGroup
+from gpuscale.model.config import NodeGroup
 from gpuscale.model.errors import ClusterError
 from gpuscale.model.nodes import DELETING, DRAIN_TAINT, Node
+from gpuscale.model.snapshot import Snapshot
 
 _DOUBT = 120.0
 """How long after a call to delete a machine, answered or not, the provider may still carry it out."""
@@ -18,7 +20,8 @@ _RETRY = 2.0
 class Leftovers:
     """Pods may land on a node again only when its provider shows that the machine stays."""
 
-    def __init__(self, actions: Actions, attempts: dict[str, float]) -> None:
+    def __init__(self, snapshot: Snapshot, actions: Actions, attempts: dict[str, float]) -> None:
+        self._snapshot = snapshot
         self._actions = actions
         self._attempts = attempts
         self._given_up: dict[str, Node] = {}
@@ -40,6 +43,7 @@ class Leftovers:
             if node_state.draining or name in self._attempts or DELETING in node_state.object.metadata.annotations
         }
         self._given_up = {name: node for name, node in self._given_up.items() if name not in draining}
+        has_faulty_group = any(struct is NodeGroup for struct, _ in self._snapshot.invalid)
         self.tainted, self.error, due = set(), None, math.inf
         for name, node in (nodes | self._given_up).items():
             owner = next((each for each in groups.values() if each.keeps(node.spec.provider_id)), None)
@@ -49,7 +53,9 @@ class Leftovers:
                 continue
             if owner is None:
                 managed = groups.get(state.nodes[name].group) if name in state.nodes else None
-                self.tainted |= {name} if name in self._given_up or (managed and not managed.report) else set()
+                # With no group, it may be in one that cannot be decoded just now.
+                unsure = not managed.report if managed else has_faulty_group
+                self.tainted |= {name} if name in self._given_up or unsure else set()
             elif not self._stays(name, owner) or not self._untaint(node, now, settled=name in self._attempts):
                 self.tainted.add(name)
                 due = min(due, max(self._attempts.get(name, -math.inf) + _DOUBT, now + _RETRY))

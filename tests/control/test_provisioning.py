@@ -248,3 +248,14 @@ def test_the_wait_after_an_incomplete_set_goes_on_growing_over_kueue_s_attempts(
     world.run(2000)
     assert not app.admitted
     assert 3 < pool.made <= 3 * 6
+
+
+def test_the_nodes_that_it_leaves_stay_closed_to_it_even_if_they_may_not_be_deleted(make_world):
+    world = make_world({"enabled": False})
+    first = world.add_pool("a", zone="z1", stock=2, hold={})
+    second = world.add_pool("b", zone="z2", boot_time=60, hold={})
+    app = world.add_app("train", 4, gpus=4, kind="Job", implied_gang=True)
+    world.start_replica()
+    world.run_until(lambda: len(running(world, app)) == 4, 120)
+    assert {pod.machine.pool for pod in running(world, app)} == {second}
+    world.run_until(lambda: not any(each.node.closed for each in first.live), 40)

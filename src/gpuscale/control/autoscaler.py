@@ -81,7 +81,9 @@ class Autoscaler:
         commands = [*decision.commands, *self._report_dry_runs(state)]
         self._steering.note_decision(decision)
         timers = [
-            self._attempt(lambda: self._holds.reconcile(state, self._memory(), now), now),
+            self._attempt(
+                lambda: self._holds.reconcile(state, self._memory(), self._requests.left_by_gangs(), now), now
+            ),
             self.scale_down.carry_out(commands, decision, state),
             self._attempt(lambda: self._requests.mark_booted(state), now),
             self._attempt(lambda: self._answer_requests(decision, state), now),

@@ -6,6 +6,7 @@ hold taint waits until its pods are nominated for it, which makes the scheduler 
 
 import contextlib
 import math
+from collections.abc import Container
 
 from gpuscale.clusterstate.memory import ControllerMemory, Nomination
 from gpuscale.clusterstate.nodes import NodeState
@@ -29,8 +30,8 @@ class Holds:
         self._released: dict[str, float] = {}
         self._inherited: set[str] | None = None
 
-    def reconcile(self, state: ClusterState, memory: ControllerMemory, now: float) -> float:
-        """Returns when to look again."""
+    def reconcile(self, state: ClusterState, memory: ControllerMemory, left: Container[str], now: float) -> float:
+        """`left` are the nodes that a gang has moved away from. Returns when to look again."""
         nominations = memory.nominations
         held = {name: node for name, node in state.nodes.items() if node.held}
         # A controller that has just started does not know what the holds were for.
@@ -54,6 +55,7 @@ class Holds:
             if now < limit and (
                 group is None
                 or name in memory.surplus
+                or name in left
                 or (
                     name not in self._inherited
                     and nomination

@@ -74,6 +74,12 @@ class RequestTracker:
                 again |= self._futile_purchases.review(managed, group, decision, state, state.now)
         return again
 
+    def left_by_gangs(self) -> set[str]:
+        """The nodes that were bought for a gang which now waits for others."""
+        requests = [request for managed in self._groups.values() for request in managed.requests.open]
+        waiting = {gang for each in requests if each.purpose.pods for gang in each.purpose.gangs}
+        return {each.node for each in requests if not each.purpose.pods and each.purpose.last_gangs & waiting}
+
     def mark_booted(self, state: ClusterState) -> float:
         unmarked = [
             node

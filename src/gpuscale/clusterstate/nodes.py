@@ -7,14 +7,13 @@ from functools import cached_property
 import msgspec
 from msgspec.structs import replace
 
-from gpuscale.hardware.accelerators import is_accelerator, is_unknown_device
+from gpuscale.hardware.accelerators import is_accelerator, is_unknown_device, uses_accelerators
 from gpuscale.hardware.inventory import ANY_GPU, Inventory
 from gpuscale.hardware.taints import is_startup_taint
 from gpuscale.hardware.templates import Template
 from gpuscale.model.nodes import DEVICES_SEEN, DRAIN_TAINT, HOLD_TAINT, Node
 from gpuscale.model.pods import Pod
 from gpuscale.scheduling.node_info import NodeInfo
-from gpuscale.scheduling.requests import pod_requests_of
 
 
 class Phase(Enum):
@@ -122,9 +121,7 @@ def _declared_later(name: str, node: NodeState, template: Template) -> bool:
 
 
 def _pods_hold_devices(node: NodeState) -> bool:
-    return any(
-        pod.spec.resource_claims or any(map(is_accelerator, pod_requests_of(pod).requests)) for pod in node.workload
-    )
+    return any(uses_accelerators(pod) for pod in node.workload)
 
 
 def _shows_traces_of_devices(node: NodeInfo) -> bool:

@@ -4,7 +4,9 @@ import re
 from functools import lru_cache
 
 from gpuscale.hardware.catalog import find_model
+from gpuscale.model.pods import Pod
 from gpuscale.model.quantity import is_extended
+from gpuscale.scheduling.requests import pod_requests_of
 
 NVIDIA_DRIVER = "gpu.nvidia.com"
 UNCOUNTED_DRIVERS = ("dra.net", "compute-domain.nvidia.com")
@@ -46,6 +48,10 @@ def driver_vendor(driver: str) -> str:
 @lru_cache(maxsize=4096)
 def is_accelerator(resource: str) -> bool:
     return bool(resource_vendor(resource) or _OTHER_ACCELERATOR.fullmatch(resource))
+
+
+def uses_accelerators(pod: Pod) -> bool:
+    return bool(pod.spec.resource_claims) or any(map(is_accelerator, pod_requests_of(pod).requests))
 
 
 @lru_cache(maxsize=4096)

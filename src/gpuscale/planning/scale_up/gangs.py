@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from gpuscale.clusterstate.availability import Obstacle
 from gpuscale.clusterstate.fit import Fit
+from gpuscale.hardware.accelerators import uses_accelerators
 from gpuscale.model.nodes import ZONE
 from gpuscale.model.pods import Pod
 from gpuscale.model.wording import listed
 from gpuscale.planning.placement.batches import Batch, batch_up, placements_of
 from gpuscale.planning.scale_up.demand import Demand
 from gpuscale.planning.scale_up.domains import Domain, confined, domains_for
-from gpuscale.planning.scale_up.later_members import uses_accelerators
 from gpuscale.planning.scale_up.options import ExpansionOption
 from gpuscale.planning.scale_up.placer import Placer
 from gpuscale.planning.scale_up.reasons import explain_wait

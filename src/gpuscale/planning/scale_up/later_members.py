@@ -6,16 +6,11 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from gpuscale.hardware.accelerators import is_accelerator
+from gpuscale.hardware.accelerators import uses_accelerators
 from gpuscale.model.pods import Pod
 from gpuscale.planning.scale_up.expected_pods import MOST_PODS, ExpectedPod
 from gpuscale.scheduling.gangs.gang import Gang, Role, whole_number
 from gpuscale.scheduling.gangs.implied import JOBSET, LWS
-from gpuscale.scheduling.requests import pod_requests_of
-
-
-def uses_accelerators(pod: Pod) -> bool:
-    return bool(pod.spec.resource_claims) or any(map(is_accelerator, pod_requests_of(pod).requests))
 
 
 def later_members(gang: Gang, members: Sequence[Pod], running: Sequence[Pod]) -> list[Pod]:
@@ -40,10 +35,8 @@ def _patterns(role: Role, waiting: Sequence[Pod], placed: Sequence[Pod]) -> Iter
     last = waiting[-1]
     label, size = f"{JOBSET}job-index", role.job_size
     if not size:
-        label, size = (
-            f"{LWS}subgroup-index",
-            whole_number(last.metadata.annotations.get(f"{LWS}subgroup-size", "")) or 0,
-        )
+        label = f"{LWS}subgroup-index"
+        size = whole_number(last.metadata.annotations.get(f"{LWS}subgroup-size", "")) or 0
     if not size or label not in last.metadata.labels:
         yield from (last for _ in range(role.count))
         return

@@ -7,15 +7,32 @@ import pytest
 from gpuscale.diagnosis import node_verdicts
 from gpuscale.diagnosis.alike_nodes import AlikeNodes, NodeSet
 from gpuscale.diagnosis.explainer import Explainer
-from tests.builders import GPU_TAINT, HOSTNAME, NOW_SECONDS, TOLERATE_GPU, ZONE, node, obj, pod, snapshot_of
-from tests.diagnosis.scenes import MOUNT, volume
+from tests.builders import (
+    GPU_TAINT,
+    HOSTNAME,
+    NOW_SECONDS,
+    TOLERATE_GPU,
+    ZONE,
+    device,
+    gpu,
+    holder,
+    node,
+    obj,
+    pod,
+    resource_slice,
+    snapshot_of,
+)
+from tests.diagnosis.scenes import MOUNT, volume, with_port
+from tests.random_clusters import DRA_OBJECTS, random_pod
+from tests.scheduling.test_gpu_sharing import hami, hami_node, kai, on_card
+
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+ROOT = "resource.kubernetes.io/pcieRoot"
 
 
 def affinity(operator, *names):
     term = {"matchExpressions": [{"key": HOSTNAME, "operator": operator, "values": list(names)}]}
-    return {
-        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}}
-    }
+    return {"affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [term]}}}}
 
 
 def cluster(seed, size=24):
@@ -40,24 +57,94 @@ def cluster(seed, size=24):
     return snapshot_of(objects)
 
 
+def dra_node(draw, name):
+    """Nodes of one size, whose devices differ. Few have any free."""
+    memory, faulty = draw.choice(("23034Mi", "80Gi")), {"taints": [{"key": "xid", "effect": "NoSchedule"}]}
+    gpus = [
+        gpu(f"gpu-{i}", memory, faulty if draw.random() < 0.02 else {}, uuid=f"{name}-{i}", **{ROOT: f"pci{i // 2}"})
+        for i in range(draw.choice((0, 2, 2, 4)))
+    ]
+    nic = device("nic-0", **{ROOT: f"pci{draw.randrange(3)}"})
+    held = [each["name"] for each in gpus if draw.random() < 0.8]
+    user, claim = holder(f"holder-{name}", name, *held)
+    slices = [resource_slice(name, gpus, of=1 + (draw.random() < 0.03)), resource_slice(name, [nic], "nic.example.com")]
+    return [*slices, *([claim] if draw.random() < 0.03 else [user, claim] if held else [])]
+
+
+def dra_cluster(seed, size=30):
+    draw, objects = random.Random(seed), [DRA_OBJECTS]
+    for name in (f"n{i}" for i in range(size)):
+        objects += node(name, labels={ZONE: draw.choice("ab")}), dra_node(draw, name)
+        if draw.random() < 0.1:
+            del objects[-2]["metadata"]["labels"][HOSTNAME]
+        app = {"app": draw.choice(("web", "db", "other"))}
+        running = pod(f"on-{name}", on=name, cpu=str(draw.randint(20, 31)), labels=app)
+        objects.append(with_port(running) if draw.random() < 0.5 else running)
+    for i in range(60):
+        status = {"nominatedNodeName": "n5"} if i == 0 else {}
+        claim = {"claim": draw.choice(("one", "three", "large", "aligned"))} if draw.random() < 0.4 else {}
+        made = random_pod(draw, f"p{i}", status=status, **claim)
+        objects.append(with_port(made) if draw.random() < 0.2 else made)
+    return snapshot_of(objects)
+
+
+def shared_gpu_cluster(seed, size=24):
+    draw, objects = random.Random(seed), []
+    for name in (f"n{i}" for i in range(size)):
+        if draw.random() < 0.6:
+            objects.append(hami_node(name, devmem=draw.choice((16000, 24000)), health=draw.random() < 0.9))
+            objects.append(on_card(f"on-{name}", name, draw.choice((8000, 14000, 15000))))
+        else:
+            objects += (
+                node(name, gpus=1),
+                kai(f"on-{name}", name, {"runai-gpu-group": name}, fraction=draw.choice((0.5, 0.8))),
+            )
+    for i in range(12):
+        objects += (
+            hami(f"h{i}", mem=2000 * i + 1000),
+            kai(f"k{i}", fraction=(i + 1) / 14),
+            pod(f"w{i}", gpus=1, cpu=str(i * 3 + 1)),
+        )
+    return snapshot_of(objects)
+
+
 def answers(snapshot):
     explainer = Explainer(snapshot, NOW_SECONDS)
     found = map(explainer.explain_pod, snapshot.pending_pods())
-    return [(each.cause, each.fits, {its.cause: its.nodes for its in each.rejected}) for each in found]
+    return [(each.cause, each.summary, each.fits, {its.cause: its.nodes for its in each.rejected}) for each in found]
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_the_answers_are_those_of_judging_every_node(seed, monkeypatch):
-    snapshot = cluster(seed)
-    quick = answers(snapshot)
+@pytest.mark.parametrize(
+    ("make", "seeds", "causes"), [(cluster, 8, 4), (dra_cluster, 16, 12), (shared_gpu_cluster, 6, 4)]
+)
+def test_the_answers_are_those_of_judging_every_node(make, seeds, causes, monkeypatch):
+    snapshots = [make(seed) for seed in range(seeds)]
+    quick = [each for snapshot in snapshots for each in answers(snapshot)]
     monkeypatch.setattr(AlikeNodes, "sets_for", lambda self, _: [NodeSet([each]) for each in self._shapes])
-    assert quick == answers(snapshot)
-    assert len({cause for cause, _, _ in quick}) > 3
+    assert quick == [each for snapshot in snapshots for each in answers(snapshot)]
+    assert len({cause for cause, *_ in quick}) >= causes
 
 
-def test_a_pod_is_judged_on_few_of_many_like_nodes(monkeypatch):
-    judged, verdict = [], node_verdicts._verdict
-    monkeypatch.setattr(node_verdicts, "_verdict", lambda *arguments: judged.append(1) or verdict(*arguments))
+@pytest.fixture
+def judged(monkeypatch):
+    calls, verdict = [], node_verdicts._verdict
+    monkeypatch.setattr(node_verdicts, "_verdict", lambda *arguments: calls.append(1) or verdict(*arguments))
+    return calls
+
+
+def test_a_pod_is_judged_on_few_of_many_like_nodes(judged):
     nodes = [[node(f"n{i}"), pod(f"on-{i}", on=f"n{i}", cpu=f"{i + 1}00m")] for i in range(100)]
     answers(snapshot_of(nodes, pod("large", cpu="64"), pod("pinned", cpu="64", nodeSelector={HOSTNAME: "n7"})))
     assert len(judged) == 3
+
+
+def test_so_is_one_with_claims_and_rules_about_other_pods_though_no_two_devices_are_alike(judged):
+    names = [f"n{i}" for i in range(100)]
+    nodes = [
+        [node(n), resource_slice(n, [gpu(uuid=n)]), holder(f"on-{n}", n, "gpu-0", labels={"app": n})] for n in names
+    ]
+    apart = {
+        "podAntiAffinity": {REQUIRED: [{"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": {"app": "n7"}}}]}
+    }
+    [(cause, _, _, rejected)] = answers(snapshot_of(DRA_OBJECTS, nodes, pod("p", claim="one", affinity=apart)))
+    assert (cause, rejected["pod-affinity"], len(judged)) == ("gpus-exhausted", ["n7"], 2)

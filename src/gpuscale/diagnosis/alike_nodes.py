@@ -1,16 +1,17 @@
 """Sorts nodes into sets that differ only in how much is free, so that a pod is judged on a few nodes of each."""
 
-from collections.abc import Container, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from operator import ge
 
 from gpuscale.clusterstate.nodes import NodeState
+from gpuscale.diagnosis.node_traits import Trait, traits_for
 from gpuscale.model.meta import equalities
 from gpuscale.model.nodes import HOSTNAME
+from gpuscale.model.pods import Pod
 from gpuscale.scheduling.cluster import Cluster
 from gpuscale.scheduling.node_info import NodeInfo
 from gpuscale.scheduling.pod_classes import PodClass
-from gpuscale.scheduling.volumes import attachments_left
 
 _NAME = "metadata.name"
 
@@ -33,6 +34,14 @@ class NodeSet:
             self._roomiest[resources] = best
         return self._roomiest[resources]
 
+    def split(self, amounts: Iterable[tuple[str, int]]) -> tuple[list[NodeInfo], list[NodeInfo]]:
+        """The nodes that have all of these free, and the others."""
+        roomy = self.nodes
+        for name, amount in amounts:
+            roomy = [node for node in roomy if node.free.get(name, 0) >= amount]
+        among = set(roomy)
+        return roomy, [node for node in self.nodes if node not in among]
+
     def without(self, nodes: Container[NodeInfo], resources: tuple[str, ...]) -> "NodeSet":
         rest = NodeSet([node for node in self.nodes if node not in nodes])
         if not any(node in nodes for node in self.roomiest(resources)):
@@ -41,49 +50,68 @@ class NodeSet:
 
 
 class AlikeNodes:
-    def __init__(self, cluster: Cluster, nodes: Iterable[NodeState], apart: Container[str]) -> None:
-        """The nodes named in `apart` are each a set of their own."""
+    def __init__(self, cluster: Cluster, nodes: Iterable[NodeState], nominated: Sequence[Pod]) -> None:
+        """What nominated pods take depends on who asks, so each node that they can touch is a set of its own."""
         self._cluster = cluster
+        apart = _touched_by(nominated, cluster)
         self._shapes = {node.info: node.name if node.name in apart else _shape(node) for node in nodes}
+        self._traits: dict[Hashable, list[int]] = {}
         self._sets: dict[object, list[NodeSet]] = {}
         self._by_name: dict[tuple[str, str | None], list[NodeInfo]] = {}
         for node in self._shapes:
             for name in ((_NAME, node.name), (HOSTNAME, node.labels.get(HOSTNAME))):
                 self._by_name.setdefault(name, []).append(node)
 
-    def serves(self, pod_class: PodClass) -> bool:
-        """Whether it asks only for amounts and volumes: no devices to allocate, and no rules about other pods."""
-        return not pod_class.refusal and self._cluster.filters.only_counts(replace(pod_class, attachments=()))
-
     def sets_for(self, pod_class: PodClass) -> Iterator[NodeSet]:
         keys, reads_name = pod_class.rules.reads
-        key, names = _pin(pod_class)
-        # To a pod that is tied to some nodes by name, the names of all the others are alike.
-        named = dict.fromkeys(node for name in names for node in self._by_name.get((key, name), ()))
+        key, pinned = _pin(pod_class)
+        topology = self._cluster.filters.topology_rules(pod_class)
+        # To a pod that is tied to some nodes by name, or minds the pods on some, the names of all the others are alike.
+        names = [
+            *((key, name) for name in pinned),
+            *((HOSTNAME, name) for name in topology.domains_with_pods(HOSTNAME)),
+        ]
+        named = dict.fromkeys(node for name in names for node in self._by_name.get(name, ()))
         yield from (NodeSet([node]) for node in named)
-        others = tuple(other for other in keys if other != key)
-        for each in self._sorted_by(others, reads_name and key != _NAME, pod_class.attachments):
+        labels = tuple(sorted({*(other for other in keys if other != key), *(topology.keys - {HOSTNAME})}))
+        for each in self._sorted_by(labels, reads_name and key != _NAME, dict(traits_for(pod_class, self._cluster))):
             if named and not named.keys().isdisjoint(each.nodes):
                 each = each.without(named, tuple(pod_class.requests))
             if each.nodes:
                 yield each
 
-    def _sorted_by(self, keys: Sequence[str], by_name: bool, volumes: Sequence[tuple[str, int]]) -> list[NodeSet]:
-        if (keys, by_name, volumes) not in self._sets:
+    def _sorted_by(self, labels: Sequence[str], by_name: bool, traits: Mapping[Hashable, Trait]) -> list[NodeSet]:
+        key = labels, by_name, *traits
+        if key not in self._sets:
             alike: dict[object, list[NodeInfo]] = {}
-            for node, shape in self._shapes.items():
-                left = attachments_left(node, self._cluster.snapshot) if volumes else {}
-                attaches = all(count <= left.get(driver, count) for driver, count in volumes)
-                alike.setdefault((shape, attaches, by_name and node.name, *map(node.labels.get, keys)), []).append(node)
-            self._sets[keys, by_name, volumes] = list(map(NodeSet, alike.values()))
-        return self._sets[keys, by_name, volumes]
+            columns = [self._values_of(name, trait) for name, trait in traits.items()]
+            for (node, shape), *values in zip(self._shapes.items(), *columns, strict=True):
+                alike.setdefault((shape, by_name and node.name, *values, *map(node.labels.get, labels)), []).append(
+                    node
+                )
+            self._sets[key] = list(map(NodeSet, alike.values()))
+        return self._sets[key]
+
+    def _values_of(self, name: Hashable, trait: Trait) -> list[int]:
+        """For each node, a number that is equal where the trait is."""
+        if name not in self._traits:
+            numbers: dict[Hashable, int] = {}
+            self._traits[name] = [numbers.setdefault(trait(node), len(numbers)) for node in self._shapes]
+        return self._traits[name]
+
+
+def _touched_by(nominated: Sequence[Pod], cluster: Cluster) -> set[str]:
+    """Their own nodes, and those that share a pool of devices with these."""
+    names = {pod.status.nominated_node_name for pod in nominated}
+    pools = {view.pool for name in names & cluster.nodes.keys() for view in cluster.nodes[name].views}
+    return names | {name for name, node in cluster.nodes.items() if any(view.pool in pools for view in node.views)}
 
 
 def _shape(node: NodeState) -> object:
-    """A node with anything wrong with it, or with shared GPUs, is like no other."""
+    """A node with anything wrong with it is like no other."""
     info, capacity = node.info, node.object.status.capacity
     unhealthy = any("/" in name and amount.units != info.allocatable.get(name) for name, amount in capacity.items())
-    if unhealthy or node.hides_gpus or info.cards or node.object.is_closed:
+    if unhealthy or node.hides_gpus or node.object.is_closed or not all(card.healthy for card in info.cards):
         return node.name
     return info.taints_key, frozenset(info.allocatable.items())
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from gpuscale.diagnosis.alike_nodes import NodeSet
 from gpuscale.diagnosis.answers import Rejection
 from gpuscale.diagnosis.context import Context
+from gpuscale.diagnosis.devices.on_node import has_devices_for
 from gpuscale.model.pods import Pod
 from gpuscale.model.quantity import is_extended
 from gpuscale.model.wording import counted, listed
@@ -41,8 +42,6 @@ def node_verdicts(pod: Pod, pod_class: PodClass, context: Context) -> list[NodeV
             node_info = cluster.nodes.get(other.status.nominated_node_name)
             if node_info and other.key != pod.key and other.priority >= pod.priority:
                 cluster.occupy(cluster.pod_classes.class_of(other), [other], node_info)
-        if not context.alike_nodes.serves(pod_class):
-            return [_verdict(pod_class, node.info, [node.info], context) for node in context.state.nodes.values()]
         sets = context.alike_nodes.sets_for(pod_class)
         found = [verdict for each in sets for verdict in _verdicts_on(each, pod_class, context)]
         return sorted(found, key=lambda each: each.info.name)
@@ -55,17 +54,17 @@ def _verdict(pod_class: PodClass, node: NodeInfo, stands_for: Sequence[NodeInfo]
 
 def _verdicts_on(alike: NodeSet, pod_class: PodClass, context: Context) -> list[NodeVerdict]:
     """The node that comes closest is among the roomiest, so only those are judged, and the first to settle ties."""
-    judged = dict.fromkeys((alike.nodes[0], *alike.roomiest(tuple(pod_class.requests))))
-    first, *others = (_verdict(pod_class, node, (), context) for node in judged)
-    fitting = next((each for each in (first, *others) if not each.refusals), None)
-    if fitting is None:
-        return [first._replace(stands_for=alike.nodes), *others]
-    roomy: list[NodeInfo] = []
-    full: list[NodeInfo] = []
-    for node in alike.nodes:
-        has_room = all(node.free.get(name, 0) >= amount for name, amount in pod_class.requests.items())
-        (roomy if has_room else full).append(node)
-    return [fitting._replace(stands_for=roomy), *(_verdict(pod_class, node, full, context) for node in full[:1])]
+    nodes, allocatable = alike.nodes, alike.nodes[0].allocatable
+    amounts = [(k, n) for k, n in pod_class.requests.items() if k not in pod_class.through_dra or allocatable.get(k)]
+
+    def has_room(node: NodeInfo) -> bool:
+        return all(node.free.get(name, 0) >= amount for name, amount in amounts)
+
+    roomiest = alike.roomiest(tuple(pod_class.requests))
+    if len(nodes) == 1 or not any(map(has_room, roomiest)):
+        judged = dict.fromkeys((nodes[0], *roomiest))
+        return [_verdict(pod_class, node, nodes if node is nodes[0] else (), context) for node in judged]
+    return [_verdict(pod_class, part[0], part, context) for part in alike.split(amounts) if part]
 
 
 def nodes_of(found: Iterable[NodeVerdict]) -> list[NodeInfo]:
@@ -89,10 +88,7 @@ def requests_on(pod_class: PodClass, node: NodeInfo, context: Context) -> Iterat
 def _has_devices(pod_class: PodClass, node: NodeInfo, context: Context) -> bool:
     return all(
         node.allocatable.get(name) or name in pod_class.through_dra for name in device_resources(pod_class)
-    ) and all(
-        any(view.pool.layout.verdicts(need).selected & view.visible for need in options for view in node.views)
-        for options in requests_on(pod_class, node, context)
-    )
+    ) and has_devices_for(context.cluster.filters.claims_to_allocate(pod_class, node), node)
 
 
 def fatal_refusal(found: list[NodeVerdict]) -> NodeVerdict | None:

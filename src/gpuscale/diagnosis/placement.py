@@ -8,6 +8,7 @@ from gpuscale.clusterstate.nodes import NodeState
 from gpuscale.diagnosis.answers import Finding
 from gpuscale.diagnosis.context import Context
 from gpuscale.diagnosis.devices import supply
+from gpuscale.diagnosis.devices.on_node import fails_when_idle
 from gpuscale.diagnosis.devices.unusable import is_about_devices, removable_cause
 from gpuscale.diagnosis.holders import blame_holders
 from gpuscale.diagnosis.node_verdicts import NodeVerdict, device_resources, in_words, nodes_of, requests_on
@@ -20,11 +21,9 @@ from gpuscale.model.nodes import CORDONED, HOSTNAME
 from gpuscale.model.pods import Pod
 from gpuscale.model.quantity import scheduler_units, show_amount
 from gpuscale.model.wording import listed, nearest
-from gpuscale.scheduling.dra.allocator import allocate
-from gpuscale.scheduling.dra.pools import Pool
 from gpuscale.scheduling.node_info import NodeInfo
 from gpuscale.scheduling.pod_classes import PodClass
-from gpuscale.scheduling.refusal import CLAIMS, INSUFFICIENT, UNKNOWN, Refusal
+from gpuscale.scheduling.refusal import CLAIMS, INSUFFICIENT, UNKNOWN
 from gpuscale.scheduling.unmet_clauses import unmet_requirements
 
 _STAGES = ("node-selector", "cordoned", "untolerated-taint", "volume-zone", "host-port", INSUFFICIENT)
@@ -51,8 +50,7 @@ def _closest(pod: Pod, pod_class: PodClass, found: list[NodeVerdict], context: C
             )
         if finding:
             return finding
-    idle_answers: dict[object, str] = {}
-    too_small = {each.info: _too_small(pod_class, each.info, context, idle_answers) for each in suited}
+    too_small = {each.info: _too_small(pod_class, each.info, context) for each in suited}
     closest = min(suited, key=lambda each: _distance(each, bool(too_small[each.info])))
     first = closest.refusals[0]
     if first.cause == "cordoned" and closest.info.node.is_closed and not too_small[closest.info]:
@@ -111,7 +109,7 @@ def _distance(verdict: NodeVerdict, too_small: bool) -> tuple[object, ...]:
     return too_small, len(causes), -min(stage, len(_STAGES) - 1), short_of_devices, lacking
 
 
-def _too_small(pod_class: PodClass, node: NodeInfo, context: Context, known: dict[object, str]) -> str:
+def _too_small(pod_class: PodClass, node: NodeInfo, context: Context) -> str:
     """Why the node could not hold the pod even if it were empty and healthy."""
     if refusal := node.shared_gpus.idle().refusal(pod_class.pod_requests):
         return f"even on an idle {node.name}, {refusal}"
@@ -126,17 +124,12 @@ def _too_small(pod_class: PodClass, node: NodeInfo, context: Context, known: dic
                 f"{show_amount(name, whole)}"
             )
     claims = context.cluster.filters.claims_to_allocate(pod_class, node)
-    key = claims, *((view.pool.layout, view.visible) for view in node.views)
-    if claims and key not in known:
-        idle = [view._replace(pool=Pool(view.pool.key, view.pool.layout)) for view in node.views]
-        answer = allocate(claims, idle, constrained=False)
-        tainted = any(device.taints for view in node.views for device in view.pool.layout.devices)
-        needs = [options[0] for options in requests_on(pod_class, node, context)]
-        matches = [sum((v.pool.layout.verdicts(n).sized & v.visible).bit_count() for v in idle) for n in needs]
-        wants = (f"{n.name} needs {n.count or 'all'} and {m} match" for n, m in zip(needs, matches, strict=True))
-        never = isinstance(answer, Refusal) and answer.cause == CLAIMS and not tainted
-        known[key] = f"its claims cannot be met on {node.name} even when idle: request {listed(wants)}" if never else ""
-    return known.get(key, "")
+    if not fails_when_idle(claims, node):
+        return ""
+    needs = [options[0] for options in requests_on(pod_class, node, context)]
+    matches = [sum((v.pool.layout.verdicts(n).sized & v.visible).bit_count() for v in node.views) for n in needs]
+    wants = (f"{n.name} needs {n.count or 'all'} and {m} match" for n, m in zip(needs, matches, strict=True))
+    return f"its claims cannot be met on {node.name} even when idle: request {listed(wants)}"
 
 
 def _rule_finding(pod: Pod, closest: NodeVerdict, found: list[NodeVerdict], context: Context) -> Finding:

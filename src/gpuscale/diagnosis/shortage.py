@@ -5,8 +5,8 @@ from functools import partial
 
 from gpuscale.diagnosis.answers import Finding
 from gpuscale.diagnosis.context import Context
-from gpuscale.diagnosis.devices.unusable import allocates, free_places
-from gpuscale.diagnosis.node_verdicts import requests_on
+from gpuscale.diagnosis.devices.on_node import allocates
+from gpuscale.diagnosis.devices.unusable import free_places
 from gpuscale.hardware.full_devices import counter_families
 from gpuscale.model.pods import Pod
 from gpuscale.model.quantity import show_nano
@@ -25,11 +25,13 @@ _SERVICES = "Add a node, or scale one of the holders down: they are services, wh
 
 def in_use(pod_class: PodClass, refusal: Refusal, nodes: list[NodeInfo], context: Context) -> Finding:
     if refusal.detail:
-        return _shares_in_use(pod_class, refusal, nodes)
+        shares = "shares in use", pod_class.pod_requests.shares, pod_class.requests.get(GPU), refusal, *nodes
+        return context.once(shares, partial(_shares_in_use, pod_class, refusal, nodes))
     if refusal.cause == INSUFFICIENT:
         key = "in use", refusal.subject, refusal.wanted, *nodes
         return context.once(key, partial(_resource_in_use, refusal.subject, refusal.wanted, nodes))
-    return _claims_in_use(pod_class, nodes, context)
+    claims = context.cluster.filters.claims_to_allocate(pod_class, nodes[0])
+    return context.once(("claims in use", claims, *nodes), partial(_claims_in_use, claims, nodes, context))
 
 
 def _resource_in_use(name: str, wanted: int, nodes: list[NodeInfo]) -> Finding:
@@ -62,8 +64,8 @@ def _shares_in_use(pod_class: PodClass, refusal: Refusal, nodes: list[NodeInfo])
     return Finding("gpus-exhausted", f"on the closest node, {refusal}", evidence)
 
 
-def _claims_in_use(pod_class: PodClass, nodes: list[NodeInfo], context: Context) -> Finding:
-    requests = list(requests_on(pod_class, nodes[0], context))
+def _claims_in_use(claims: tuple[ResolvedClaim, ...], nodes: list[NodeInfo], context: Context) -> Finding:
+    requests = [options for claim in claims for options in claim.requests]
     # The request at fault is the first that cannot be met even alone; failing that, they crowd each other out.
     hopeless = (o for o in requests if not any(allocates((ResolvedClaim((o,)),), h, constrained=False) for h in nodes))
     options = next(hopeless, None)

@@ -5,16 +5,14 @@ from dataclasses import replace as altered
 from gpuscale.diagnosis.answers import Finding
 from gpuscale.diagnosis.context import Context
 from gpuscale.diagnosis.devices.driver_chain import plugin_pod, read_log, restart_plugin
+from gpuscale.diagnosis.devices.on_node import allocates, dead_claims_on, has_tainted_devices
 from gpuscale.diagnosis.devices.values import values_of
 from gpuscale.diagnosis.node_verdicts import NodeVerdict, device_resources, requests_on
 from gpuscale.diagnosis.snippets import kubectl_on, with_paste
 from gpuscale.model.codec import fingerprint
-from gpuscale.model.dra import ResourceClaim
 from gpuscale.model.meta import Toleration
-from gpuscale.model.pods import Pod
 from gpuscale.model.wording import counted, listed
-from gpuscale.scheduling.dra.allocator import DeviceAllocation, allocate
-from gpuscale.scheduling.dra.claims import ResolvedClaim, ResolvedRequest
+from gpuscale.scheduling.dra.claims import ResolvedRequest
 from gpuscale.scheduling.dra.layout import indexes
 from gpuscale.scheduling.dra.pools import View
 from gpuscale.scheduling.node_info import NodeInfo
@@ -31,13 +29,6 @@ def removable_cause(pod_class: PodClass, nearby: list[NodeVerdict], context: Con
     nodes = [each.info for each in nearby if all(is_about_devices(refusal, pod_class) for refusal in each.refusals)]
     checks = (_incomplete, _unhealthy_resources, _unhealthy_cards, _tainted_devices, _stale_claims, _constraints)
     return next((finding for check in checks for node in nodes if (finding := check(pod_class, node, context))), None)
-
-
-def allocates(
-    claims: tuple[ResolvedClaim, ...], node: NodeInfo, *, constrained: bool = True
-) -> DeviceAllocation | None:
-    answer = allocate(claims, node.views, constrained=constrained) if claims else None
-    return answer if isinstance(answer, DeviceAllocation) else None
 
 
 def _incomplete(pod_class: PodClass, node: NodeInfo, context: Context) -> Finding | None:
@@ -85,7 +76,7 @@ def _unhealthy_cards(pod_class: PodClass, node: NodeInfo, context: Context) -> F
 
 
 def _tainted_devices(pod_class: PodClass, node: NodeInfo, context: Context) -> Finding | None:
-    if not any(device.taints for view in node.views for device in view.pool.layout.devices):
+    if not has_tainted_devices(node):
         return None
     anything = (Toleration(operator="Exists"),)
 
@@ -107,23 +98,9 @@ def _tainted_devices(pod_class: PodClass, node: NodeInfo, context: Context) -> F
     return None
 
 
-def _is_dead(claim: ResourceClaim, context: Context) -> bool:
-    owner = claim.metadata.controller
-    users = [(each.name, each.uid) for each in claim.status.reserved_for if each.resource in ("", "pods")]
-    if len(users) < len(claim.status.reserved_for) or Pod in context.snapshot.unknown:
-        return False
-    users = users or ([(owner.name, owner.uid)] if owner and owner.kind == "Pod" else [])
-    for name, uid in users:
-        pod = context.snapshot.get(Pod, f"{claim.namespace}/{name}")
-        if pod and not pod.finished and (not uid or pod.metadata.uid in ("", uid)):
-            return False
-    return bool(users or claim.metadata.deletion_timestamp)
-
-
 def _stale_claims(pod_class: PodClass, node: NodeInfo, context: Context) -> Finding | None:
     cluster = context.cluster
-    keys = sorted({key for view in node.views for key in cluster.devices.holders.get(view.pool.key, ())})
-    dead = [claim for key in keys if (claim := context.snapshot.get(ResourceClaim, key)) and _is_dead(claim, context)]
+    dead = dead_claims_on(node, cluster)
     with cluster.trial():
         for claim in dead:
             cluster.release_claim(claim)

@@ -60,6 +60,13 @@ class TopologyRules:
                 )
         return None
 
+    def domains_with_pods(self, key: str) -> list[str]:
+        """The values of a topology key that hold pods which it minds. It cannot tell the other values apart."""
+        counted = [(each.key, each.counts) for each in (*self._wanted, *(s.domain_counts for s in self._spreads))]
+        return [
+            value for its, counts in (*counted, *self._avoided, *self._anti_affinity) if its == key for value in counts
+        ]
+
     def spread_refusal(self, node: NodeInfo) -> Refusal | None:
         for constraint, domain_counts, counts_itself in self._spreads:
             domain = node.labels.get(domain_counts.key)

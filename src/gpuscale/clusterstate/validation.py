@@ -1,11 +1,12 @@
 """What is wrong with a configuration, beyond the types of its fields."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
-from itertools import combinations
 from typing import NamedTuple
 
 from gpuscale.clusterstate.prices import price_of
+from gpuscale.model.codec import fingerprint
 from gpuscale.model.config import PROVIDER_NAMES, AutoscalingPolicy, Bounds, NodeGroup, PolicySpec
 from gpuscale.model.meta import TAINT_EFFECTS, Object
 from gpuscale.model.nodes import GROUP_LABEL, Node
@@ -34,9 +35,15 @@ def configuration_errors(snapshot: Snapshot) -> list[ConfigError]:
     sound = [group for group in groups if not any(error.obj is group for error in errors)]
     errors += _overlap_errors(sound, snapshot)
     sound = [group for group in sound if not any(error.obj is group for error in errors)]
-    for older, newer in combinations(sound, 2):
-        if (provider := newer.spec.provider) and not provider.sandbox and provider == older.spec.provider:
-            errors.append(ConfigError(newer, "spec.provider", f"NodeGroup {older.name} already has these machines"))
+    owners: dict[bytes, NodeGroup] = {}
+    for group in sound:
+        provider = group.spec.provider
+        if (
+            provider
+            and not provider.sandbox
+            and (older := owners.setdefault(fingerprint(provider), group)) is not group
+        ):
+            errors.append(ConfigError(group, "spec.provider", f"NodeGroup {older.name} already has these machines"))
     for policy in snapshot.all(AutoscalingPolicy).values():
         errors += (ConfigError(policy, *error) for error in _policy_errors(policy))
     return errors
@@ -45,7 +52,7 @@ def configuration_errors(snapshot: Snapshot) -> list[ConfigError]:
 def _overlap_errors(groups: list[NodeGroup], snapshot: Snapshot) -> Iterator[ConfigError]:
     """As few groups as can be are blamed, and of two, the one whose selector looks more like the mistake."""
     clashes: dict[str, list[NodeGroup]] = {group.name: [] for group in groups}
-    for a, b in combinations(groups, 2):
+    for a, b in _pairs_to_compare(groups):
         if _overlap(a, b):
             clashes[a.name].append(b)
             clashes[b.name].append(a)
@@ -65,6 +72,18 @@ def _overlap_errors(groups: list[NodeGroup], snapshot: Snapshot) -> Iterator[Con
         yield ConfigError(blamed, "spec.nodeSelector", message)
         clashes = {name: [other for other in its if other is not blamed] for name, its in clashes.items()}
         clashes[blamed.name] = []
+
+
+def _pairs_to_compare(groups: list[NodeGroup]) -> Iterator[tuple[NodeGroup, NodeGroup]]:
+    """Most groups differ in the label that most of them select by, and those cannot overlap."""
+    keys = Counter(key for group in groups for key in group.selector)
+    commonest = max(keys, key=keys.__getitem__, default="")
+    by_value: dict[str | None, list[int]] = {None: []}
+    for at, group in enumerate(groups):
+        value = group.selector.get(commonest)
+        earlier = range(at) if value is None else sorted([*by_value.get(value, ()), *by_value[None]])
+        yield from ((groups[other], group) for other in earlier)
+        by_value.setdefault(value, []).append(at)
 
 
 def _overlap(a: NodeGroup, b: NodeGroup) -> bool:

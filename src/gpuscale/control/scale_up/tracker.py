@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 
+from gpuscale.clusterstate.memory import Nomination
 from gpuscale.clusterstate.nodes import NodeState, Phase
 from gpuscale.clusterstate.state import ClusterState
 from gpuscale.control.actions import Actions, Record
@@ -69,8 +70,11 @@ class RequestTracker:
         """Look for what is bought or kept in vain. Returns whether the plan must be made again."""
         acted_on = {name: managed for name, managed in self._groups.items() if self._groups.acts_on(name)}
         again = self._unscheduled.review(decision.scale_up, state, acted_on, state.now)
+        nominations: dict[str, list[Nomination]] = {}
+        for each in decision.scale_up.nominations:
+            nominations.setdefault(each.group, []).append(each)
         for managed, group in self._groups.with_infos(state):
-            managed.requests.assign(each for each in decision.scale_up.nominations if each.group == group.name)
+            managed.requests.assign(nominations.get(group.name, ()))
             if group.name in acted_on:
                 again |= self._futile_purchases.review(managed, group, decision, state, state.now)
         return again

@@ -5,6 +5,7 @@ Most events of a long replay are jobs that start or end on a node which other jo
 
 from collections.abc import Iterable
 
+from gpuscale.control.scale_down.actuator import ScaleDownActuator
 from gpuscale.model.pods import Pod
 from gpuscale.model.snapshot import Snapshot
 from gpuscale.planning.planner import Decision
@@ -45,6 +46,20 @@ class IdleSteps:
         pods = self._snapshot.pods_on(node).values()
         workload = (pod for pod in pods if not pod.belongs_to_node and not pod.metadata.deletion_timestamp)
         return first_blocking_pod(workload, self._snapshot) is not None
+
+
+def sees_only_its_own_drains(scale_down: ScaleDownActuator, snapshot: Snapshot) -> bool:
+    """In a long scale-down, the step that would follow each eviction and deletion at once has nothing to do."""
+    long = scale_down.deferral.is_long and scale_down.drains and not scale_down.turns.current
+    return bool(long) and not snapshot.pods_on("")
+
+
+def only_waits_for_pods_to_end(scale_down: ScaleDownActuator, snapshot: Snapshot) -> bool:
+    on_each = (
+        [pod for name in drain.nodes for pod in snapshot.pods_on(name).values() if not pod.belongs_to_node]
+        for drain in scale_down.drains
+    )
+    return all(pods and all(pod.metadata.deletion_timestamp for pod in pods) for pods in on_each)
 
 
 def _minds_other_pods(pod: Pod) -> bool:

@@ -20,7 +20,7 @@ from gpuscale.simulation.cluster.provider import SimulatedProvider
 from gpuscale.simulation.cluster.runs import Runs
 from gpuscale.simulation.cluster.scheduler import Scheduler
 from gpuscale.simulation.cluster.world import World
-from gpuscale.simulation.idle_steps import IdleSteps
+from gpuscale.simulation.idle_steps import IdleSteps, only_waits_for_pods_to_end, sees_only_its_own_drains
 from gpuscale.simulation.meter import Meter
 from gpuscale.simulation.recorder import Recorder
 from gpuscale.simulation.results import Choice, GpuHours, GroupOutcome, Outcome, Result, Unserved, Waits
@@ -101,9 +101,10 @@ class Simulation:
         self._meter.read(self._cluster, touched, len(world.snapshot.pods_on("")))
         if self._recorder:
             self._recorder.read(touched, now)
-        if now < self._due and self._sees_only_its_own_drains():
+        scale_down = self._autoscaler.scale_down
+        if now < self._due and now == self._stepped_at and sees_only_its_own_drains(scale_down, world.snapshot):
             world.nodes_changed = False
-            if self._only_wait_for_pods_to_end():
+            if only_waits_for_pods_to_end(scale_down, world.snapshot):
                 self._due = max(self._due, now + _IDLE_POLL)
         elif now >= self._due or world.nodes_changed or (touched and not self._idle_steps.outlasts(touched)):
             self._step(woken=bool(touched))
@@ -127,19 +128,6 @@ class Simulation:
         """In a long scale-down, steering's rounds go without a plan, since each would only repeat the last."""
         long = self._autoscaler.scale_down.deferral.is_long
         self._due, self._steering_due = (plan_due, steering_due) if long else (min(plan_due, steering_due), math.inf)
-
-    def _sees_only_its_own_drains(self) -> bool:
-        """In a long scale-down, the step that would follow each eviction and deletion at once has nothing to do."""
-        scale_down, world = self._autoscaler.scale_down, self._world
-        long = scale_down.deferral.is_long and scale_down.drains and not scale_down.turns.current
-        return bool(long) and world.clock.now == self._stepped_at and not world.snapshot.pods_on("")
-
-    def _only_wait_for_pods_to_end(self) -> bool:
-        on_each = (
-            [pod for name in drain.nodes for pod in self.snapshot.pods_on(name).values() if not pod.belongs_to_node]
-            for drain in self._autoscaler.scale_down.drains
-        )
-        return all(pods and all(pod.metadata.deletion_timestamp for pod in pods) for pods in on_each)
 
     def _patience(self) -> float:
         snapshot = self._world.snapshot

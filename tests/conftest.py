@@ -9,6 +9,7 @@ from click.testing import CliRunner
 from hypothesis import settings
 
 from gpuscale.cli.main import gpuscale as root_command
+from gpuscale.planning.scale_up.expanders.cheapest import Cheapest
 from tests.bed import binaries
 from tests.bed.control_plane import ControlPlane
 from tests.bed.process import Controller
@@ -132,3 +133,16 @@ def run_controller(plane, tmp_path):
         controller.kill()
         print(controller.log.read_text()[-20_000:])
     assert not any("Traceback" in controller.log.read_text() for controller in started)
+
+
+@pytest.fixture
+def packed(monkeypatch):
+    """How many pods the `cheapest` expander has been given, call by call."""
+    counts, pack = [], Cheapest.pack
+
+    def counting(cheapest, batches, options):
+        counts.append(sum(batch.left for batch in batches))
+        return pack(cheapest, batches, options)
+
+    monkeypatch.setattr(Cheapest, "pack", counting)
+    return counts

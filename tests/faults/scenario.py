@@ -5,6 +5,7 @@ from functools import partial
 from unittest.mock import patch
 
 from gpuscale.control.scale_down import deferral
+from gpuscale.planning.scale_up.expanders import last_packings
 from tests.faults import faults
 from tests.faults.objects import ATOMIC, CHECK
 from tests.faults.world import CONSOLIDATION, REPAIR, World
@@ -22,7 +23,11 @@ _MOST_STEERING = 6
 def run_seed(seed):
     """Returns the world, closed. Its oracle's `violation` is empty if all went well."""
     # These clusters are small, so every fourth is treated as if its scale-downs were long.
-    with patch.object(deferral, "FEW_REMOVALS", deferral.FEW_REMOVALS if seed % 4 else 0):
+    # And between purchases, every packing is kept as if it were large.
+    with (
+        patch.object(deferral, "FEW_REMOVALS", deferral.FEW_REMOVALS if seed % 4 else 0),
+        patch.multiple(last_packings, _FEWEST_PODS=1, _FEWEST_NODES=1, _MOST_CHANGED=0.5),
+    ):
         return _run(seed)
 
 
@@ -33,6 +38,7 @@ def _run(seed):
     steering, consolidation = {"enabled": dice.random() < 0.7}, CONSOLIDATION | {"enabled": dice.random() < 0.5}
     budgets = {"disruptionBudgets": [{"nodes": 1}]} if dice.random() < 0.2 else {}
     repair = REPAIR | ({"deadline": "60s"} if dice.random() < 0.2 else {})
+    limits |= {"maxNodesPerStep": 2} if seed % 7 == 3 else {}
     world = World(seed, scale_down, steering=steering, consolidation=consolidation, repair=repair, **limits, **budgets)
     world.oracle.calm_from = _FAULTY
     try:

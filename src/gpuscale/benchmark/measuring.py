@@ -45,7 +45,7 @@ class Measurement(Entry):
     decision_seconds: float
     """The first plan, from objects in memory."""
     warm_loop_seconds: float
-    """A step of `run --dry-run` after ten pods have changed. The median of three."""
+    """A step of `run --dry-run` after ten pods have changed, a pending one has come and one gone. Median of three."""
     peak_megabytes: int | None
     why_seconds: float | None
     """`gpuscale why -A`, from start to exit. Its answer names each node for each pod, so larger loads go without."""
@@ -81,9 +81,7 @@ def measure(load: str, scale: float, varied: bool) -> Measurement:
                 file.write(b"," * (i > 0) + to_json(obj))
             file.write(b"]}")
         seconds, megabytes = _whole_process("plan", "--from", path, "--now", _NOW)
-        why = None
-        if scale <= 1 and not varied:
-            why = round(_whole_process("why", "-A", "--from", path, "--now", _NOW)[0], 3)
+        why = round(_whole_process("why", "-A", "--from", path, "--now", _NOW)[0], 3) if scale <= 1 else None
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as worker:
             counts, decision, warm = worker.submit(_in_memory, path).result()
     return Measurement(load, *counts, round(seconds, 3), round(decision, 3), round(warm, 3), megabytes, why)
@@ -125,9 +123,15 @@ def _warm_loop(snapshot: Snapshot) -> float:
     times = []
     pods = snapshot.all(Pod)
     for turn in range(3):
+        now, pending = _NOW_SECONDS + 30 * (turn + 2), list(snapshot.pending_pods())
+        if pending:
+            model = pending[len(pending) * turn // 3]
+            snapshot.put(replace(model, metadata=replace(model.metadata, name=f"another-{turn}")))
+            autoscaler.step(now - 15)
+            snapshot.remove(Pod, pending[len(pending) * (2 * turn + 1) // 6].key)
         for pod in list(itertools.islice(pods.values(), turn, None, max(1, len(pods) // _CHANGES))):
             snapshot.put(replace(pod, metadata=replace(pod.metadata, annotations={"turn": str(turn)})))
         start = time.perf_counter()
-        autoscaler.step(_NOW_SECONDS + 30 + turn)
+        autoscaler.step(now)
         times.append(time.perf_counter() - start)
     return sorted(times)[1]

@@ -21,7 +21,8 @@ def command(loads: tuple[str, ...], scale: float, varied: bool, output: str) -> 
     many-terms. The load cost times that command on a month's history.
 
     PROCESS is `plan` from start to exit, DECISION the first plan from objects in memory, WARM a step of `run` after ten
-    changes, and WHY is `why -A` from start to exit. That is left out with --varied, or a scale above 1.
+    pods have changed, one pending pod has come and another has gone, and WHY is `why -A` from start to exit. That is
+    left out at a scale above 1.
     """
     from gpuscale.benchmark.measuring import measure, measure_cost
     from gpuscale.cli.screen import Screen

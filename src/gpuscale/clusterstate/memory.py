@@ -1,12 +1,13 @@
 """What a running controller knows beyond the snapshot. A one-off plan starts from none of it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gpuscale.model.config import NodeGroupStatus, NodeTemplate
 from gpuscale.model.machines import GroupReport
+from gpuscale.scheduling.pod_classes import PodClass
 
 
 class Nomination(NamedTuple):
@@ -38,6 +39,25 @@ class Swap(NamedTuple):
     paid_for: bool = False
     """Whether a node has been bought for it."""
     saving: float = 0.0
+
+
+PodKind = tuple[PodClass, int]
+"""A class of pod, with a priority."""
+NodeContents = Sequence[tuple[int, PodKind, int]]
+"""What one purchase holds: on which of its nodes, which pods, and how many."""
+
+
+class LastPacking(NamedTuple):
+    """The new nodes that a plan chose for its pending pods."""
+
+    offer: object
+    """The policy, the groups and their prices, as they were."""
+    used_up: Mapping[str, int]
+    """The groups that were left with no room, with how much each had at first."""
+    nodes: Sequence[tuple[str, NodeContents]]
+    """Each with its group."""
+    pods: Mapping[PodKind, int]
+    left_out: int
 
 
 class GroupMemory(NamedTuple):
@@ -79,6 +99,8 @@ class ControllerMemory:
     """When this controller took its first step."""
     swaps: tuple[Swap, ...] = ()
     """They are kept for as long as they hold, since another search might choose differently."""
+    packings: Sequence[LastPacking] = ()
+    """To start from. That is quicker and may cost a little more, so they are given only if nothing will be bought."""
     may_search: bool = True
     """Whether to look for more swaps."""
     serves_requests: bool = True

@@ -1,12 +1,12 @@
 """One step of the loop. It has no clock and no I/O of its own, so a simulation can drive it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from gpuscale.clusterstate.memory import ControllerMemory
+from gpuscale.clusterstate.memory import ControllerMemory, LastPacking
 from gpuscale.clusterstate.state import ClusterState, GroupInfo
 from gpuscale.control.actions import ActionRecord, Actions, Record
 from gpuscale.control.batching import Batcher
@@ -79,6 +79,8 @@ class Autoscaler:
         self._record = record
         self._started: float | None = None
         self._retry_at = math.inf
+        self._packings: Sequence[LastPacking] = ()
+        self._dry_run_packings: Sequence[LastPacking] = ()
 
     def step(self, now: float) -> Step:
         self._observe(now)
@@ -145,7 +147,13 @@ class Autoscaler:
         search = self._swaps.next_search(state) <= state.now and not self.planner.snapshot.staleness()
         deferral, memory = self.scale_down.deferral, replace(self._memory(), may_search=search)
         deferred = deferral.deferred(state, self.scale_down.draining)
-        decision = self.planner.decide(state, memory, with_bound=False, deferred=deferred)
+        decide = partial(self.planner.decide, state, with_bound=False, deferred=deferred)
+        packings = self._packings if self.groups.dry_run or state.now < self._scale_up.not_before else ()
+        decision = decide(replace(memory, packings=packings))
+        # A looser packing may leave a gang no room under a limit, and the nodes that it has would be deleted.
+        if packings and decision.scale_up.broken_gangs and not self.groups.dry_run:
+            decision = decide(memory)
+        self._packings = decision.scale_up.packings
         deferral.note(decision, state)
         self._swaps.adopt(decision, state, searched=search)
         return decision
@@ -205,7 +213,9 @@ class Autoscaler:
         """The real plan leaves out the groups that another autoscaler resizes. A second one says what they would do."""
         if self.groups.dry_run or not any(managed.other_autoscaler for managed in self.groups.values()):
             return []
-        decision = self.planner.decide(state, replace(self._memory(), dry_run={}), with_bound=False)
+        memory = replace(self._memory(), dry_run={}, packings=self._dry_run_packings)
+        decision = self.planner.decide(state, memory, with_bound=False)
+        self._dry_run_packings = decision.scale_up.packings
         for up in decision.scale_up.scale_ups:
             if not self.groups.acts_on(up.group):
                 self._scale_up.report_only(up, decision, state.now)

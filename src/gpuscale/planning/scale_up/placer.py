@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from msgspec.structs import replace
 
 from gpuscale.clusterstate.fit import Fit
+from gpuscale.clusterstate.memory import LastPacking
 from gpuscale.clusterstate.nodes import NodeState, Phase
 from gpuscale.clusterstate.state import ClusterState
 from gpuscale.model.nodes import CORDON_TAINT, DRAIN_TAINT
@@ -32,6 +33,7 @@ class Placer:
         closed: Container[str],
         *,
         as_replacement: bool = False,
+        packings: Sequence[LastPacking] = (),
     ) -> None:
         """With `as_replacement` it is given running pods, and places those that would be made for them."""
         self.draining = draining
@@ -40,7 +42,7 @@ class Placer:
         self._batch_up = partial(batch_up, new_nodes.cluster, as_replacement=as_replacement)
         self.new_nodes = new_nodes
         self.cluster = new_nodes.cluster
-        self.expanders = Expanders(new_nodes, state)
+        self.expanders = Expanders(new_nodes, state, packings)
         self._state = state
         self.upcoming = upcoming
         self.nominated = nominated

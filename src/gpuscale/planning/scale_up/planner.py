@@ -77,8 +77,9 @@ class _ScaleUp:
         }
         self._nominations = Nominations(memory.nominations, self._upcoming, self._gang_names, cluster)
         nominated = self._nominations.nodes_of(pods)
+        draining = reopening(state, memory, closed)
         self._placer = Placer(
-            self._new_nodes, state, self._upcoming, nominated, reopening(state, memory, closed), closed.nodes
+            new_nodes, state, self._upcoming, nominated, draining, closed.nodes, packings=memory.packings
         )
         self._demands = DemandPlacer(self._placer, state, self._pending)
 
@@ -125,6 +126,7 @@ class _ScaleUp:
             schedulable=self._schedulable(pods),
             expected=self._expected,
             requests=self._demands.progress,
+            packings=self._placer.expanders.packings.for_next_plan,
         )
 
     def _place_headroom(self, pods: Sequence[Pod], excluded: Excluded, notes: list[str]) -> list[HeadroomPod]:

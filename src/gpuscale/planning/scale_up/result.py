@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, field
 
-from gpuscale.clusterstate.memory import Nomination
+from gpuscale.clusterstate.memory import LastPacking, Nomination
 from gpuscale.model.pods import Pod
 from gpuscale.planning.placement.headroom import HeadroomPod
 from gpuscale.planning.plan import ScaleUp, Waiting
@@ -42,3 +42,4 @@ class ScaleUpResult:
     """The pods that were planned for and do not exist yet."""
     requests: Mapping[str, Progress] = field(default_factory=dict)
     """For each ProvisioningRequest that is not provisioned yet."""
+    packings: Sequence[LastPacking] = ()

@@ -4,10 +4,12 @@ import hashlib
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
+from gpuscale.clusterstate.memory import LastPacking
 from gpuscale.clusterstate.state import ClusterState
 from gpuscale.planning.placement.batches import Batch
 from gpuscale.planning.scale_up.expanders.cheapest import Cheapest
 from gpuscale.planning.scale_up.expanders.greedy import pack_greedily
+from gpuscale.planning.scale_up.expanders.last_packings import LastPackings
 from gpuscale.planning.scale_up.expanders.look_ahead import larger_node_if_cheaper_per_pod
 from gpuscale.planning.scale_up.new_nodes import NewNodes, NodeAssignment
 from gpuscale.planning.scale_up.options import ExpansionOption
@@ -59,15 +61,19 @@ _RANKS: dict[str, Callable[[_Candidate], tuple[float, ...]]] = {
 
 
 class Expanders:
-    def __init__(self, new_nodes: NewNodes, state: ClusterState) -> None:
+    def __init__(self, new_nodes: NewNodes, state: ClusterState, packings: Sequence[LastPacking]) -> None:
         self._new_nodes = new_nodes
         self._state = state
         self._cheapest = Cheapest(new_nodes)
+        self.packings = LastPackings(new_nodes, state.policy, packings)
         self.notes: list[str] = []
         self.bounds: list[tuple[float, float]] = []
         """For purchases by `cheapest` from priced groups: their cost, and its lower bound."""
 
     def add_for(self, batches: Sequence[Batch]) -> None:
+        self.packings.pack(batches, self._add_by_choice)
+
+    def _add_by_choice(self, batches: Sequence[Batch]) -> None:
         """Each choice takes what it can; the rest goes to the next choice, in the same plan."""
         new_nodes = self._new_nodes
         untried = list(new_nodes.options)

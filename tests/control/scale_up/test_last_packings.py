@@ -1,0 +1,44 @@
+"""Only steps that buy nothing start from the last packing."""
+
+from tests.control.scenes import said
+
+
+def packed_for_one_more(world, packed, app):
+    packed.clear()
+    world.scale(app, app.replicas + 1)
+    world.run(6)
+    return max(packed, default=0)
+
+
+def paused_after_a_purchase(make_world):
+    world = make_world(maxNodesPerStep=2, scanInterval="60s")
+    world.add_pool("a", most=100, boot_time=200)
+    app = world.add_app("web", 100)
+    world.start_replica()
+    world.run(20)
+    return world, app
+
+
+def test_a_group_that_is_left_to_another_autoscaler_packs_only_the_new_pod(world, packed):
+    world.add_pool("a", most=100, rival="another autoscaler")
+    app = world.add_app("web", 100)
+    world.start_replica()
+    world.run(20)
+    assert packed_for_one_more(world, packed, app) == 1
+    assert "would add 26 nodes" in said(world, "scale-up")[-1].message
+
+
+def test_nothing_is_packed_between_purchases_and_everything_for_each(make_world, packed):
+    world, app = paused_after_a_purchase(make_world)
+    assert packed_for_one_more(world, packed, app) == 0
+    bought, before = len(said(world, "scale-up")), []
+    world.traps.append(lambda _, sort, what: before.extend(packed) if "grow" in what else None)
+    world.run(60)
+    assert (len(said(world, "scale-up")), before) == (bought + 1, [93])
+
+
+def test_no_gang_is_given_up_on_a_packing_that_was_kept(make_world, packed):
+    world, app = paused_after_a_purchase(make_world)
+    world.add_app("train", 2, gpus=64, gang=True)
+    world.run(6)
+    assert packed_for_one_more(world, packed, app) > 90

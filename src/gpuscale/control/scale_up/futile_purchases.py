@@ -79,23 +79,25 @@ class FutilePurchases:
         for request in requests.at(Stage.SURPLUS):
             if not request.unneeded and not group.memory.provider_error:
                 requests.signal(request, Event.NODE_KEPT, now)
-        counted_on = {nomination.node for nomination in decision.scale_up.nominations}
         broken = decision.scale_up.broken_gangs
-        backoffs = [each.status.backoff for each in state.groups.values() if each.status.backoff]
-        # With no failure to explain it, a member may only be being made again.
-        patience = 0 if any(is_waiting(each, now) for each in backoffs) else settling_time(group)
         for request in requests.open:
             if request.purpose.pods or request.purpose.gangs.isdisjoint(broken):
                 request.stranded_since = None
             elif request.stranded_since is None:
                 request.stranded_since = now
+        if not (arrived := [each for each in requests.at(Stage.REGISTERED, Stage.READY) if not each.judged]):
+            return False
+        counted_on = {nomination.node for nomination in decision.scale_up.nominations}
+        backoffs = [each.status.backoff for each in state.groups.values() if each.status.backoff]
+        # With no failure to explain it, a member may only be being made again.
+        patience = 0 if any(is_waiting(each, now) for each in backoffs) else settling_time(group)
 
         def is_stranded(request: NodeRequest) -> bool:
             if group.spec.unit and group.status.backoff and request.node not in counted_on:
                 return state.nodes[request.node].phase is Phase.STARTING
             return request.stranded_since is not None and now >= request.stranded_since + patience
 
-        stranded = [r for r in requests.at(Stage.REGISTERED, Stage.READY) if not r.judged and is_stranded(r)]
+        stranded = list(filter(is_stranded, arrived))
         for request in stranded:
             request.judged = True
             requests.signal(request, Event.SET_BROKEN, now)

@@ -108,6 +108,10 @@ def shared_gpu_cluster(seed, size=24):
     return snapshot_of(objects)
 
 
+def judge_every_node(monkeypatch):
+    monkeypatch.setattr(AlikeNodes, "sets_for", lambda self, _: [NodeSet([each]) for each in self._shapes])
+
+
 def answers(snapshot):
     explainer = Explainer(snapshot, NOW_SECONDS)
     found = map(explainer.explain_pod, snapshot.pending_pods())
@@ -120,9 +124,46 @@ def answers(snapshot):
 def test_the_answers_are_those_of_judging_every_node(make, seeds, causes, monkeypatch):
     snapshots = [make(seed) for seed in range(seeds)]
     quick = [each for snapshot in snapshots for each in answers(snapshot)]
-    monkeypatch.setattr(AlikeNodes, "sets_for", lambda self, _: [NodeSet([each]) for each in self._shapes])
+    judge_every_node(monkeypatch)
     assert quick == [each for snapshot in snapshots for each in answers(snapshot)]
     assert len({cause for cause, *_ in quick}) >= causes
+
+
+def declaring(name, feature):
+    made = node(name)
+    made["status"]["declaredFeatures"] = [feature]
+    return made
+
+
+def allocated_on(name):
+    user, claim = holder(f"on-{name}", name, "gpu-0")
+    sharer = pod(f"with-{name}", resourceClaims=[{"name": "gpu", "resourceClaimName": claim["metadata"]["name"]}])
+    return node(name), resource_slice(name, [gpu()]), user, claim, sharer
+
+
+TOLD_APART = {
+    "declared features": [
+        declaring("a", "Other"),
+        declaring("b", "UserNamespacesHostNetworkSupport"),
+        pod("p", hostNetwork=True, hostUsers=False),
+    ],
+    "claims that are allocated": [allocated_on(name) for name in "abc"],
+    "an unhealthy card": [
+        hami_node("a"),
+        on_card("full", "a", 24000),
+        hami_node("b", health=False),
+        on_card("idle", "b", 0),
+        hami("p", percent=50),
+    ],
+}
+
+
+@pytest.mark.parametrize("what", TOLD_APART)
+def test_nodes_are_told_apart_by(what, monkeypatch):
+    snapshot = snapshot_of(DRA_OBJECTS, TOLD_APART[what])
+    quick = answers(snapshot)
+    judge_every_node(monkeypatch)
+    assert quick == answers(snapshot) != []
 
 
 @pytest.fixture

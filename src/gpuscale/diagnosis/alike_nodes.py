@@ -8,7 +8,6 @@ from gpuscale.clusterstate.nodes import NodeState
 from gpuscale.diagnosis.node_traits import Trait, traits_for
 from gpuscale.model.meta import equalities
 from gpuscale.model.nodes import HOSTNAME
-from gpuscale.model.pods import Pod
 from gpuscale.scheduling.cluster import Cluster
 from gpuscale.scheduling.node_info import NodeInfo
 from gpuscale.scheduling.pod_classes import PodClass
@@ -50,10 +49,9 @@ class NodeSet:
 
 
 class AlikeNodes:
-    def __init__(self, cluster: Cluster, nodes: Iterable[NodeState], nominated: Sequence[Pod]) -> None:
-        """What nominated pods take depends on who asks, so each node that they can touch is a set of its own."""
+    def __init__(self, cluster: Cluster, nodes: Iterable[NodeState], apart: Container[str]) -> None:
+        """The nodes named in `apart` are each a set of their own."""
         self._cluster = cluster
-        apart = _touched_by(nominated, cluster)
         self._shapes = {node.info: node.name if node.name in apart else _shape(node) for node in nodes}
         self._traits: dict[Hashable, list[int]] = {}
         self._sets: dict[object, list[NodeSet]] = {}
@@ -98,13 +96,6 @@ class AlikeNodes:
             numbers: dict[Hashable, int] = {}
             self._traits[name] = [numbers.setdefault(trait(node), len(numbers)) for node in self._shapes]
         return self._traits[name]
-
-
-def _touched_by(nominated: Sequence[Pod], cluster: Cluster) -> set[str]:
-    """Their own nodes, and those that share a pool of devices with these."""
-    names = {pod.status.nominated_node_name for pod in nominated}
-    pools = {view.pool for name in names & cluster.nodes.keys() for view in cluster.nodes[name].views}
-    return names | {name for name, node in cluster.nodes.items() if any(view.pool in pools for view in node.views)}
 
 
 def _shape(node: NodeState) -> object:

@@ -65,7 +65,9 @@ class Context:
 
     @cached_property
     def alike_nodes(self) -> AlikeNodes:
-        return AlikeNodes(self.cluster, self.state.nodes.values(), self.nominated)
+        return AlikeNodes(
+            self.cluster, self.state.nodes.values(), {pod.status.nominated_node_name for pod in self.nominated}
+        )
 
     def once(self, key: Hashable, work: Callable[[], T]) -> T:
         """For what many pods' answers share."""

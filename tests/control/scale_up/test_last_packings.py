@@ -1,5 +1,7 @@
 """Only steps that buy nothing start from the last packing."""
 
+from gpuscale.control.autoscaler import Autoscaler
+from tests.builders import NOW_SECONDS, group, pods, snapshot_of
 from tests.control.scenes import said
 
 
@@ -42,3 +44,10 @@ def test_no_gang_is_given_up_on_a_packing_that_was_kept(make_world, packed):
     world.add_app("train", 2, gpus=64, gang=True)
     world.run(6)
     assert packed_for_one_more(world, packed, app) > 90
+
+
+def test_a_whole_dry_run_packs_nothing_twice(packed):
+    snapshot = snapshot_of(group("a", gpus={"model": "L4", "count": 8}), pods("p", 100, gpus=1))
+    autoscaler = Autoscaler(snapshot, None, None, lambda _: None, dry_run=True)
+    plans = [autoscaler.step(NOW_SECONDS + seconds).decision.plan for seconds in (0, 20, 30)]
+    assert (plans[-1].scale_up[0].add, packed) == (13, [100])

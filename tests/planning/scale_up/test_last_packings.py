@@ -8,7 +8,19 @@ from gpuscale.clusterstate.memory import ControllerMemory
 from gpuscale.model.codec import to_json
 from gpuscale.model.pods import Pod
 from gpuscale.planning.planner import Planner, plan
-from tests.builders import HOSTNAME, NOW_SECONDS, group, pod, pods, policy, snapshot_of
+from tests.builders import (
+    HOSTNAME,
+    NOW_SECONDS,
+    NVIDIA,
+    NVIDIA_CLASSES,
+    claim_template,
+    group,
+    pod,
+    pods,
+    policy,
+    request,
+    snapshot_of,
+)
 
 LARGE = group("large", 7.0, {"model": "L4", "count": 8})
 SMALL = group("small", 2.0, {"model": "L4", "count": 2})
@@ -123,3 +135,28 @@ def test_a_small_packing_is_always_made_anew(plans):
     these = plans(LARGE, SMALL, pods("p", 56, gpus=1))
     these.next()
     assert these.packed == [56]
+
+
+def test_a_node_that_loses_a_pod_gives_way_to_a_smaller_one(plans):
+    these = plans(LARGE, SMALL, pods("p", 159, gpus=1))
+    made = these.next(gone=[f"p-{i}" for i in range(5)])
+    assert ({up.group: up.add for up in made.scale_up}, these.packed) == ({"large": 19, "small": 1}, [2])
+
+
+@pytest.mark.parametrize(("limits", "gone"), [({"nodes": {"max": 3}}, slice(8)), ({}, slice(0, 64, 8))])
+def test_once_its_nodes_have_lost_too_much_a_packing_is_replaced(plans, limits, gone):
+    unlike = [pod(f"p{i}", gpus=1, cpu=f"{1000 + i}m") for i in range(124)]
+    these = plans(LARGE, policy(limits=limits), unlike, pods("filler", 4, gpus=1))
+    names = [key.removeprefix("default/") for node in these.first.scale_up[0].nodes for key in node.pods]
+    these.next(gone=names[gone])
+    these.next()
+    assert these.packed == []
+
+
+def test_a_pod_that_fits_only_on_a_guess_gets_no_place_on_a_node_that_was_kept(plans):
+    newer = f"device.attributes['{NVIDIA}'].driverVersion.isGreaterThan(semver('590.0.0'))"
+    claims = claim_template("any"), claim_template("newer", request(where=newer))
+    these = plans(
+        NVIDIA_CLASSES, claims, group("dra", 7.0, {"model": "L4", "count": 8, "via": "dra"}), pods("p", 90, claim="any")
+    )
+    assert [each.pod for each in these.next(pod("picky", claim="newer")).waiting] == ["default/picky"]

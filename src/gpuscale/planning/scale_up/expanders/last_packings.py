@@ -61,8 +61,9 @@ class LastPackings:
         mark, gaps, short = cluster.mark(), FirstFit(cluster), _was_short(packing)
         added = [self._add_node(group, contents, batches, even_in_part=short) for group, contents in packing.nodes]
         gaps.extend(node for nodes in added for node in nodes)
+        options = [self._options[group] for group in {group for group, _ in packing.nodes}]
         for batch in batches.values():
-            if not batch.obstacle:
+            if batch.left and any(self._new_nodes.fit(option, batch) for option in options):
                 gaps.place(batch)
         held_before = sum(packing.pods.values()) - packing.left_out
         # Room for even one more node would have all the pods that were left out packed again.
@@ -78,7 +79,7 @@ class LastPackings:
         whole = len(held) == len(contents) and all(batch.left >= count for _, batch, count in held)
         if new_nodes.room(option) and (whole or even_in_part):
             mark, nodes = cluster.mark(), new_nodes.add(option)
-            if sum(batch.put(cluster, nodes[at], count) for at, batch, count in held if new_nodes.fit(option, batch)):
+            if sum(batch.put(cluster, nodes[at], count) for at, batch, count in held):
                 return nodes
             cluster.roll_back(mark)
         return []

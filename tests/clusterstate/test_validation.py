@@ -32,3 +32,10 @@ def test_a_group_that_is_ignored_anyway_takes_no_other_with_it():
     assert [(each.obj.name, each.field) for each in configuration_errors(snapshot_of(older, newer))] == [
         ("a", "spec.minSize")
     ]
+
+
+def test_two_groups_cannot_have_one_plugin_pool_whatever_the_order_of_its_settings():
+    settings = {"a": {"pool": "p", "zone": "z"}, "b": {"zone": "z", "pool": "p"}, "c": {"pool": "q", "zone": "z"}}
+    groups = [group(name, provider={"plugin": {"name": "cloud", "config": its}}) for name, its in settings.items()]
+    [error] = configuration_errors(snapshot_of(groups))
+    assert str(error) == "NodeGroup/b: spec.provider: NodeGroup a already has these machines"

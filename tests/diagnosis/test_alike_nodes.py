@@ -115,7 +115,15 @@ def judge_every_node(monkeypatch):
 def answers(snapshot):
     explainer = Explainer(snapshot, NOW_SECONDS)
     found = map(explainer.explain_pod, snapshot.pending_pods())
-    return [(each.cause, each.summary, each.fits, {its.cause: its.nodes for its in each.rejected}) for each in found]
+    return [
+        (
+            each.cause,
+            each.summary,
+            each.fits,
+            {its.cause: its.nodes for its in each.rejected},
+        )
+        for each in found
+    ]
 
 
 @pytest.mark.parametrize(
@@ -189,3 +197,19 @@ def test_so_is_one_with_claims_and_rules_about_other_pods_though_no_two_devices_
     }
     [(cause, _, _, rejected)] = answers(snapshot_of(DRA_OBJECTS, nodes, pod("p", claim="one", affinity=apart)))
     assert (cause, rejected["pod-affinity"], len(judged)) == ("gpus-exhausted", ["n7"], 2)
+
+
+def test_of_the_nodes_that_are_too_full_the_roomiest_is_the_example():
+    cores = {"a": "31", "b": "25", "c": "1"}
+    nodes = [[node(n), resource_slice(n, [gpu()]), holder(f"on-{n}", n, "gpu-0", cpu=cpu)] for n, cpu in cores.items()]
+    snapshot = snapshot_of(DRA_OBJECTS, nodes, pod("p", claim="one", cpu="8"))
+    answer = Explainer(snapshot, NOW_SECONDS).explain_pod(*snapshot.pending_pods())
+    assert answer.rejected[0].summary == "on b (and 1 other node), it needs 8 cpu and 7 is free"
+
+
+def test_a_resource_may_come_from_a_plugin_on_one_node_and_through_dra_on_another():
+    one = {"example.com/gpu": "1"}
+    by_plugin = node("a", resources=one), pod("on-a", on="a", limits=one)
+    by_dra = node("b"), resource_slice("b", [gpu()]), holder("on-b", "b", "gpu-0")
+    [(cause, *_)] = answers(snapshot_of(DRA_OBJECTS, by_plugin, by_dra, pod("p", limits=one)))
+    assert cause == "gpus-exhausted"

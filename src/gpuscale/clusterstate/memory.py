@@ -52,12 +52,12 @@ class LastPacking(NamedTuple):
 
     offer: object
     """The policy, the groups and their prices, as they were."""
-    used_up: Mapping[str, int]
-    """The groups that were left with no room, with how much each had at first."""
+    used_up: AbstractSet[str]
+    """The groups that were left with no room."""
     nodes: Sequence[tuple[str, NodeContents]]
     """Each with its group."""
     pods: Mapping[PodKind, int]
-    left_out: int
+    left_some_out: bool
 
 
 class GroupMemory(NamedTuple):

@@ -5,9 +5,11 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import msgspec
+
 from gpuscale.clusterstate.prices import price_of
-from gpuscale.model.codec import fingerprint
-from gpuscale.model.config import PROVIDER_NAMES, AutoscalingPolicy, Bounds, NodeGroup, PolicySpec
+from gpuscale.model.codec import to_plain
+from gpuscale.model.config import PROVIDER_NAMES, AutoscalingPolicy, Bounds, NodeGroup, PolicySpec, ProviderSpec
 from gpuscale.model.meta import TAINT_EFFECTS, Object
 from gpuscale.model.nodes import GROUP_LABEL, Node
 from gpuscale.model.patterns import compile_pattern
@@ -38,15 +40,16 @@ def configuration_errors(snapshot: Snapshot) -> list[ConfigError]:
     owners: dict[bytes, NodeGroup] = {}
     for group in sound:
         provider = group.spec.provider
-        if (
-            provider
-            and not provider.sandbox
-            and (older := owners.setdefault(fingerprint(provider), group)) is not group
-        ):
+        if provider and not provider.sandbox and (older := owners.setdefault(_unordered(provider), group)) is not group:
             errors.append(ConfigError(group, "spec.provider", f"NodeGroup {older.name} already has these machines"))
     for policy in snapshot.all(AutoscalingPolicy).values():
         errors += (ConfigError(policy, *error) for error in _policy_errors(policy))
     return errors
+
+
+def _unordered(provider: ProviderSpec) -> bytes:
+    """Equal whatever the order of a plugin's settings."""
+    return msgspec.json.encode(to_plain(provider), order="sorted")
 
 
 def _overlap_errors(groups: list[NodeGroup], snapshot: Snapshot) -> Iterator[ConfigError]:

@@ -150,8 +150,7 @@ class Autoscaler:
         decide = partial(self.planner.decide, state, with_bound=False, deferred=deferred)
         packings = self._packings if self.groups.dry_run or state.now < self._scale_up.not_before else ()
         decision = decide(replace(memory, packings=packings))
-        # A looser packing may leave a gang no room under a limit, and the nodes that it has would be deleted.
-        if packings and decision.scale_up.broken_gangs and not self.groups.dry_run:
+        if packings and not self.groups.dry_run and _others_need_room(decision, memory):
             decision = decide(memory)
         self._packings = decision.scale_up.packings
         deferral.note(decision, state)
@@ -233,3 +232,9 @@ class Autoscaler:
             ActionRecord(now, "notice", "", f"a change to the cluster failed, and will be tried again: {error}")
         )
         return now + _RETRY
+
+
+def _others_need_room(decision: Decision, memory: ControllerMemory) -> bool:
+    """A looser packing leaves less room under a limit. For lack of that, the nodes of a gang are deleted, a node is
+    drained before its successor comes, and a swap is called off."""
+    return bool(decision.scale_up.broken_gangs or decision.replacements.commands or memory.swaps)

@@ -33,13 +33,12 @@ class NodeSet:
             self._roomiest[resources] = best
         return self._roomiest[resources]
 
-    def split(self, amounts: Iterable[tuple[str, int]]) -> tuple[list[NodeInfo], list[NodeInfo]]:
-        """The nodes that have all of these free, and the others."""
-        roomy = self.nodes
-        for name, amount in amounts:
-            roomy = [node for node in roomy if node.free.get(name, 0) >= amount]
-        among = set(roomy)
-        return roomy, [node for node in self.nodes if node not in among]
+    def split(self, amounts: Sequence[tuple[str, int]], resources: tuple[str, ...]) -> tuple[list[NodeInfo], "NodeSet"]:
+        """The nodes that have all of these amounts free, and the others."""
+        if not _with_room(self.roomiest(resources), amounts):
+            return [], self
+        roomy = _with_room(self.nodes, amounts)
+        return roomy, self.without(set(roomy), resources)
 
     def without(self, nodes: Container[NodeInfo], resources: tuple[str, ...]) -> "NodeSet":
         rest = NodeSet([node for node in self.nodes if node not in nodes])
@@ -96,6 +95,12 @@ class AlikeNodes:
             numbers: dict[Hashable, int] = {}
             self._traits[name] = [numbers.setdefault(trait(node), len(numbers)) for node in self._shapes]
         return self._traits[name]
+
+
+def _with_room(nodes: list[NodeInfo], amounts: Iterable[tuple[str, int]]) -> list[NodeInfo]:
+    for name, amount in amounts:
+        nodes = [node for node in nodes if node.free.get(name, 0) >= amount]
+    return nodes
 
 
 def _shape(node: NodeState) -> object:

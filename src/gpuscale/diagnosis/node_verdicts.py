@@ -54,17 +54,13 @@ def _verdict(pod_class: PodClass, node: NodeInfo, stands_for: Sequence[NodeInfo]
 
 def _verdicts_on(alike: NodeSet, pod_class: PodClass, context: Context) -> list[NodeVerdict]:
     """The node that comes closest is among the roomiest, so only those are judged, and the first to settle ties."""
-    nodes, allocatable = alike.nodes, alike.nodes[0].allocatable
+    resources, allocatable = tuple(pod_class.requests), alike.nodes[0].allocatable
     amounts = [(k, n) for k, n in pod_class.requests.items() if k not in pod_class.through_dra or allocatable.get(k)]
-
-    def has_room(node: NodeInfo) -> bool:
-        return all(node.free.get(name, 0) >= amount for name, amount in amounts)
-
-    roomiest = alike.roomiest(tuple(pod_class.requests))
-    if len(nodes) == 1 or not any(map(has_room, roomiest)):
-        judged = dict.fromkeys((nodes[0], *roomiest))
-        return [_verdict(pod_class, node, nodes if node is nodes[0] else (), context) for node in judged]
-    return [_verdict(pod_class, part[0], part, context) for part in alike.split(amounts) if part]
+    roomy, full = alike.split(amounts, resources)
+    found = [_verdict(pod_class, node, roomy, context) for node in roomy[:1]]
+    for node in dict.fromkeys((*full.nodes[:1], *full.roomiest(resources))):
+        found.append(_verdict(pod_class, node, full.nodes if node is full.nodes[0] else (), context))
+    return found
 
 
 def nodes_of(found: Iterable[NodeVerdict]) -> list[NodeInfo]:

@@ -78,7 +78,7 @@ def _closest(pod: Pod, pod_class: PodClass, found: list[NodeVerdict], context: C
     if short and not (short.cause == CLAIMS and short.subject):
         # Hardware that offers nothing is worth more than any advice about the GPUs that work.
         return supply.hidden_gpus(pod_class, found, context) or blame_holders(
-            in_use(pod_class, short, nodes, context), pod_class, nodes, context
+            in_use(pod_class, short, closest.info, nodes, context), pod_class, nodes, context
         )
     return blame_holders(_rule_finding(pod, closest, found, context), pod_class, nodes, context)
 

@@ -23,14 +23,17 @@ from gpuscale.scheduling.requests import pod_requests_of
 _SERVICES = "Add a node, or scale one of the holders down: they are services, which do not finish."
 
 
-def in_use(pod_class: PodClass, refusal: Refusal, nodes: list[NodeInfo], context: Context) -> Finding:
+def in_use(
+    pod_class: PodClass, refusal: Refusal, closest: NodeInfo, nodes: list[NodeInfo], context: Context
+) -> Finding:
     if refusal.detail:
         shares = "shares in use", pod_class.pod_requests.shares, pod_class.requests.get(GPU), refusal, *nodes
         return context.once(shares, partial(_shares_in_use, pod_class, refusal, nodes))
     if refusal.cause == INSUFFICIENT:
         key = "in use", refusal.subject, refusal.wanted, *nodes
         return context.once(key, partial(_resource_in_use, refusal.subject, refusal.wanted, nodes))
-    claims = context.cluster.filters.claims_to_allocate(pod_class, nodes[0])
+    # An extended resource needs no claim on a node whose device plugin offers it.
+    claims = context.cluster.filters.claims_to_allocate(pod_class, closest)
     return context.once(("claims in use", claims, *nodes), partial(_claims_in_use, claims, nodes, context))
 
 

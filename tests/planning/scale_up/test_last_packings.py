@@ -160,3 +160,19 @@ def test_a_pod_that_fits_only_on_a_guess_gets_no_place_on_a_node_that_was_kept(p
         NVIDIA_CLASSES, claims, group("dra", 7.0, {"model": "L4", "count": 8, "via": "dra"}), pods("p", 90, claim="any")
     )
     assert [each.pod for each in these.next(pod("picky", claim="newer")).waiting] == ["default/picky"]
+
+
+def test_a_few_pods_that_need_much_have_all_packed_again(plans):
+    these = plans(group("cpu", 1.5), group("gpu", 2.0, {"model": "L4", "count": 1}), pods("web", 110, cpu="3"))
+    assert these.next(pods("infer", 11, gpus=1)).added_price_per_hour == 22
+
+
+def test_so_does_room_that_pods_leave_in_a_group_that_was_full(plans):
+    cheap = group("cheap", 2.0, {"model": "L4", "count": 8}, maxSize=10)
+    train = pods("train", 10, gpus=8, nodeSelector={"gpuscale.dev/group": "cheap"})
+    these = plans(cheap, LARGE, train, pods("web", 104, gpus=1))
+    assert {up.group: up.add for up in these.next(gone=["train-0"]).scale_up} == {"cheap": 10, "large": 12}
+
+
+def test_other_expanders_always_pack_in_full(plans):
+    assert not plans(LARGE, SMALL, policy(expanders=["least-waste"]), varied(150)).packings

@@ -182,6 +182,27 @@ class NewNodes:
                 self.cluster.roll_back(mark)
         return False
 
+    def add_with_some(self, option: ExpansionOption, assignment: NodeAssignment) -> list[NodeInfo]:
+        """Buy it with those of the pods that the scheduler model confirms, unless that is none."""
+        if self.room(option):
+            mark, nodes = self.cluster.mark(), self.add(option)
+            if sum(batch.put(self.cluster, nodes[at], count) for at, batch, count in assignment):
+                return nodes
+            self.cluster.roll_back(mark)
+        return []
+
+    def purchases_since(self, start: int, batches: Iterable[Batch]) -> list[tuple[ExpansionOption, NodeAssignment]]:
+        planned = self.planned[start:]
+        contents: dict[NodeInfo, list[tuple[Batch, int]]] = {node: [] for each in planned for node in each.nodes}
+        for batch in batches:
+            for node, pods in batch.placements:
+                if node in contents:
+                    contents[node].append((batch, len(pods)))
+        return [
+            (each.option, [(at, *held) for at, node in enumerate(each.nodes) for held in contents[node]])
+            for each in planned
+        ]
+
     def outcome(self, batches: Sequence[Batch], start: int) -> tuple[int, float]:
         """Pods left out, then the cost of the purchases since `start`. Lower is better."""
         return sum(batch.left for batch in batches), round(self.cost_since(start), 9)

@@ -62,7 +62,8 @@ def _first_fix(obstacle: Obstacle, state: ClusterState) -> str:
     if obstacle.cause == "limit-reached":
         name = obstacle.summary.partition(" ")[0]
         if name == "maxNodesPerStep":
-            return "Wait for a later step, or raise `maxNodesPerStep` in the AutoscalingPolicy."
+            never = state.groups[obstacle.group].group.unit_size > (state.policy.max_nodes_per_step or 0)
+            return f"{'Raise' if never else 'Wait for a later step, or raise'} `{name}` in the AutoscalingPolicy."
         return f"Raise `{name}.max` in the AutoscalingPolicy, or free nodes that count against it."
     if obstacle.cause == "group-paused" and state.policy.paused:
         also = f" and in NodeGroup {obstacle.group}" * state.groups[obstacle.group].spec.paused

@@ -74,22 +74,17 @@ class GangPlacer:
     def place(self) -> list[Batch] | Shortfall:
         demand, new_nodes, mark = self._demand, self._placer.new_nodes, self._cluster.mark()
         need, start = demand.at_least + len(demand.later), len(new_nodes.planned)
-        with new_nodes.in_any_number_of_steps():
-            batches = self._place([*demand.pods, *demand.later], 0)
-            if (placed := _placed(batches)) < need:
-                reason, obstacles = self._explain(batches)
-                self._cluster.roll_back(mark)
-                return Shortfall(f"it needs {need} more members and only {placed} can be placed: {reason}", obstacles)
-        if not demand.later and (new_nodes.step is None or new_nodes.step_room >= 0):
+        batches = self._place([*demand.pods, *demand.later], 0)
+        if (placed := _placed(batches)) < need:
+            reason, obstacles = self._explain(batches)
+            self._cluster.roll_back(mark)
+            return Shortfall(f"it needs {need} more members and only {placed} can be placed: {reason}", obstacles)
+        if not demand.later:
             return batches
         whole = Counter(each.option for each in new_nodes.planned[start:])
         self._cluster.roll_back(mark)
         made = {pod.key for pod in demand.pods}
         batches = self._placer.place([pod for batch in batches for pod in batch.pods if pod.key in made])
-        if _placed(batches) < demand.at_least and any(each.nodes > (new_nodes.step or math.inf) for each in whole):
-            shortfall = self._explain(batches)
-            self._cluster.roll_back(mark)
-            return shortfall
         for option, purchases in (whole - Counter(each.option for each in new_nodes.planned[start:])).items():
             new_nodes.reserve(option, purchases)
         return batches
@@ -189,7 +184,7 @@ class GangPlacer:
 
     def _room_in(self, options: Sequence[tuple[ExpansionOption, int]]) -> int:
         new_nodes, pods = self._placer.new_nodes, 0
-        with self._cluster.trial(), new_nodes.in_any_number_of_steps():
+        with self._cluster.trial():
             for option, copies in options:
                 pods += copies * (room := new_nodes.room(option))
                 new_nodes.reserve(option, room)

@@ -1,5 +1,6 @@
 """The nodes that a plan is buying, kept within group sizes and cluster limits."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -34,6 +35,8 @@ class NewNodes:
         self.options = options
         self.limits = limits
         self.step = step
+        self._most_at_once = step or math.inf
+        """No step can buy a unit that is larger."""
         self.planned: list[PlannedNode] = []
         self.sizes = {option: option.group.size for option in options}
         self.added = 0
@@ -86,7 +89,11 @@ class NewNodes:
 
     def room(self, option: ExpansionOption, *, blind: bool = False) -> int:
         """How many more purchases the option allows. `blind` does not insist on knowing what the nodes will be."""
-        if option.unavailable or (option.template_node.template.problem and not blind):
+        if (
+            option.unavailable
+            or option.nodes > self._most_at_once
+            or (option.template_node.template.problem and not blind)
+        ):
             return 0
         room = (option.group.spec.max_size - self.sizes[option]) // option.nodes
         for name, most in self.limits.most.items():
@@ -113,6 +120,9 @@ class NewNodes:
                 limit, use, more = (show_limit(name, amount) for amount in (most, used, need))
                 summary = f"limits.{name} is {limit}; {use} is in use or upcoming, and growing needs {more} more"
                 return Obstacle(option.name, "limit-reached", summary)
+        if option.nodes > self._most_at_once:
+            summary = f"maxNodesPerStep is {self._most_at_once}, and its units have {option.nodes} nodes"
+            return Obstacle(option.name, "limit-reached", summary)
         if self.step is not None and self.step_room < option.nodes:
             summary = (
                 f"maxNodesPerStep is {self.step}; this step adds {self.added}, and growing needs {option.nodes} more"

@@ -18,7 +18,6 @@ from gpuscale.planning.placement.preemption import ends_soon, place_after_ending
 from gpuscale.planning.scale_up.expanders.chain import Expanders
 from gpuscale.planning.scale_up.new_nodes import NewNodes
 from gpuscale.planning.scale_up.options import ExpansionOption
-from gpuscale.planning.scale_up.steps import add_first_step
 from gpuscale.scheduling.dra.allocator import DeviceAllocation
 from gpuscale.scheduling.node_info import NodeInfo
 
@@ -44,9 +43,6 @@ class Placer:
         self.new_nodes = new_nodes
         self.cluster = new_nodes.cluster
         self.expanders = Expanders(new_nodes, state, packings)
-        # The successors of a node must all come in one step.
-        add_for = self.expanders.add_for
-        self._add_for = add_for if as_replacement else partial(add_first_step, new_nodes, add_for)
         self._state = state
         self.upcoming = upcoming
         self.nominated = nominated
@@ -169,7 +165,7 @@ class Placer:
         for batch in batches:
             if not batch.obstacle and not self._on_upcoming.place(batch):
                 self._on_planned.place(batch)
-        self._add_for(batches)
+        self.expanders.add_for(batches)
 
     def _may_repack(self, batches: Sequence[Batch], start: int) -> bool:
         """Only if first fit put some pods on the upcoming nodes, and left others that a node could hold."""
@@ -198,7 +194,7 @@ class Placer:
                 cluster.remove_node(node)
             new_nodes.forget(ordered)
             replay = self._batch_up(pods)
-            self._add_for(replay)
+            self.expanders.add_for(replay)
             placements = placements_of(replay)
             for planned_node in new_nodes.planned[start:]:
                 for node in planned_node.nodes:

@@ -22,6 +22,7 @@ from gpuscale.planning.scale_up.nominations import Nominations, Placements
 from gpuscale.planning.scale_up.placer import Placer
 from gpuscale.planning.scale_up.reasons import explain_wait
 from gpuscale.planning.scale_up.result import ScaleUpResult
+from gpuscale.planning.scale_up.steps import split_at_step, waiting_for_later
 from gpuscale.planning.scale_up.upcoming import add_upcoming_nodes
 from gpuscale.scheduling.node_info import NodeInfo
 from gpuscale.scheduling.queues.holds import Holds
@@ -33,7 +34,12 @@ def plan_scale_up(new_nodes: NewNodes, state: ClusterState, memory: ControllerMe
     """Leaves its nodes and its pending pods in the cluster's trial, for scale-down to work around."""
     cluster, unplaced = new_nodes.cluster, set[str]()
     mark, holds = cluster.mark(), Holds(cluster.snapshot)
-    result = _ScaleUp(new_nodes, holds, state, memory, closed).run()
+
+    def attempt() -> ScaleUpResult:
+        with new_nodes.in_any_number_of_steps():
+            return _ScaleUp(new_nodes, holds, state, memory, closed).run()
+
+    result = attempt()
     # A PodGroup that can get no nodes must not use up the quota of those behind it.
     for _ in range(_MOST_REPLANS if cluster.snapshot.all(VolcanoGroup) else 0):
         before, unplaced = holds.volcano, unplaced | unplaced_in(result.waiting)
@@ -41,7 +47,7 @@ def plan_scale_up(new_nodes: NewNodes, state: ClusterState, memory: ControllerMe
         if holds.volcano.held_groups.keys() == before.held_groups.keys():
             break
         cluster.roll_back(mark)
-        result = _ScaleUp(new_nodes, holds, state, memory, closed).run()
+        result = attempt()
     return result
 
 
@@ -98,7 +104,10 @@ class _ScaleUp:
         notes += grow_to_limit_minimums(new_nodes)
 
         everything, planned = placements_of(self._demands.batches), list(new_nodes.planned)
-        scale_ups, bound = scale_ups_for(planned, everything), self._lower_bound(planned)
+        step = self._state.policy.max_nodes_per_step
+        now, later = split_at_step(planned, self._demands.batches, self._gang_names, step, cluster)
+        scale_ups, bound = scale_ups_for(now, everything), self._lower_bound(now)
+        waiting = [*self._demands.waiting, *waiting_for_later(later, pods, step)]
         # Headroom is not tied to where it was placed: keep its nodes, and let scale-down place it again.
         cluster.roll_back(mark)
         for each in planned[for_pods:]:
@@ -111,7 +120,7 @@ class _ScaleUp:
         broken = {name: need for name, need in (moved | self._demands.broken_gangs).items() if name not in growing}
         return ScaleUpResult(
             scale_ups=scale_ups,
-            waiting=[each for each in self._demands.waiting if each.pod not in self._batching],
+            waiting=[each for each in waiting if each.pod not in self._batching],
             notes=notes,
             lower_bound=bound,
             placements={node.name: its for node, its in pods.items()},
@@ -119,7 +128,7 @@ class _ScaleUp:
             upcoming=[*self._upcoming, *(node for each in new_nodes.planned for node in each.nodes)],
             coming=self._upcoming,
             nominations=self._nominations.still_open(pods, set(broken)),
-            new_nodes=[self._nominations.of(node, each.option.name, pods) for each in planned for node in each.nodes],
+            new_nodes=[self._nominations.of(node, each.option.name, pods) for each in now for node in each.nodes],
             broken_gangs=broken,
             wanted_by_broken_gangs=wanted,
             occupied={node.name for node in everything},

@@ -12,7 +12,7 @@ from gpuscale.planning.scale_up.provisioning import ON_THE_WAY, USABLE, Progress
 def progress_on(batches: Sequence[Batch], queued: Container[str], state: ClusterState) -> Progress:
     """`queued` are the pods that must wait for others to end."""
     if any(batch.left for batch in batches):
-        return Progress(ON_THE_WAY, "its nodes are added over several steps (see maxNodesPerStep)")
+        return Progress(ON_THE_WAY, "some of its pods have no node yet")
     placements = placements_of(batches)
     # A node that is still starting is in the trial only as a copy, with the devices that it is to have.
     usable = [

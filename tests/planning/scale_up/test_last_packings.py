@@ -171,7 +171,7 @@ def test_so_does_room_that_pods_leave_in_a_group_that_was_full(plans):
     cheap = group("cheap", 2.0, {"model": "L4", "count": 8}, maxSize=10)
     train = pods("train", 10, gpus=8, nodeSelector={"gpuscale.dev/group": "cheap"})
     these = plans(cheap, LARGE, train, pods("web", 104, gpus=1))
-    assert {up.group: up.add for up in these.next(gone=["train-0"]).scale_up} == {"cheap": 10, "large": 12}
+    assert {up.group: up.add for up in these.next(gone=["train-0", "train-1"]).scale_up} == {"cheap": 10, "large": 11}
 
 
 def test_other_expanders_always_pack_in_full(plans):

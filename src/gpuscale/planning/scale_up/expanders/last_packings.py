@@ -80,9 +80,10 @@ class LastPackings:
             if batch.left and any(new_nodes.fit(option, batch) for option in options):
                 gaps.place(batch)
         pack_anew(list(batches.values()))
-        # A group that was used up and now has room may be the better choice for pods that were kept.
-        has_room = any(new_nodes.room(self._options[name]) for name in packing.used_up)
-        return not has_room and new_nodes.cost_since(start) - now <= _MOST_CHANGED * before
+        # Each place that has come free in a group that was used up might replace one of the nodes that were kept.
+        freed = sum(new_nodes.room(self._options[name]) for name in packing.used_up)
+        in_doubt = new_nodes.cost_since(start) - now + freed * max(option.cost for option in options)
+        return in_doubt <= _MOST_CHANGED * before
 
     def _add_again(
         self, group: str, contents: NodeContents, batches: _Batches, *, even_in_part: bool

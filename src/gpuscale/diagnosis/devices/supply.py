@@ -77,7 +77,7 @@ def empty_group(pod_class: PodClass, found: list[NodeVerdict], context: Context)
     ]
     if not fitting:
         return None
-    names = listed(group.name for group in fitting)
+    names = "group" + "s" * (len(fitting) > 1) + f" {listed(group.name for group in fitting)}"
     if any(each.has_devices and each.selected for each in found):
         wants = "is large enough"
     elif any(each.has_devices for each in found) or not (pod_class.claims or device_resources(pod_class)):
@@ -86,7 +86,7 @@ def empty_group(pod_class: PodClass, found: list[NodeVerdict], context: Context)
         wants = f"offers {'the devices that it claims' if pod_class.claims else listed(device_resources(pod_class))}"
     would = "would be" if wants.startswith("is ") else "would"
     return Finding(
-        "group-at-zero", f"no node {wants}; a node of the empty group {names} {would}", *_on_gke(pod_class, context)
+        "group-at-zero", f"no node {wants}; a node of the empty {names} {would}", *_on_gke(pod_class, context)
     )
 
 

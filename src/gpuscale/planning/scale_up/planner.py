@@ -31,7 +31,7 @@ _MOST_REPLANS = 20
 
 
 def plan_scale_up(new_nodes: NewNodes, state: ClusterState, memory: ControllerMemory, closed: Closed) -> ScaleUpResult:
-    """Leaves its nodes and its pending pods in the cluster's trial, for scale-down to work around."""
+    """Leaves its nodes, those of later steps too, and its pending pods in the trial, for scale-down to work around."""
     cluster, unplaced = new_nodes.cluster, set[str]()
     mark, holds = cluster.mark(), Holds(cluster.snapshot)
 

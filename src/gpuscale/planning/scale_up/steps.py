@@ -49,9 +49,7 @@ def split_at_step(
 def waiting_for_later(later: Sequence[PlannedNode], placements: Placements, step: int | None) -> Iterator[Waiting]:
     reason = f"maxNodesPerStep is {step}, and its node is left for a later step"
     for option, nodes, _ in later:
-        summary, obstacles = (
-            f"group {option.name} would run it, but {reason}",
-            [Obstacle(option.name, "limit-reached", reason)],
-        )
+        summary = f"group {option.name} would run it, but {reason}"
+        obstacles = [Obstacle(option.name, "limit-reached", reason)]
         for pod in (pod for node in nodes for pod in placements.get(node, ())):
             yield Waiting(pod.key, "limit-reached", summary, obstacles)

@@ -6,7 +6,7 @@ Each trait has a key that is equal for all pods that would get the same values, 
 from collections.abc import Callable, Hashable, Iterator
 from functools import partial
 
-from gpuscale.diagnosis.devices.on_node import (
+from gpuscale.diagnosis.node_devices import (
     allocates,
     dead_claims_on,
     fails_when_idle,

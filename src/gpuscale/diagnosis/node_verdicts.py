@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gpuscale.diagnosis.alike_nodes import NodeSet
 from gpuscale.diagnosis.answers import Rejection
 from gpuscale.diagnosis.context import Context
-from gpuscale.diagnosis.devices.on_node import has_devices_for
+from gpuscale.diagnosis.node_devices import has_devices_for
 from gpuscale.model.pods import Pod
 from gpuscale.model.quantity import is_extended
 from gpuscale.model.wording import counted, listed

@@ -8,9 +8,9 @@ from gpuscale.clusterstate.nodes import NodeState
 from gpuscale.diagnosis.answers import Finding
 from gpuscale.diagnosis.context import Context
 from gpuscale.diagnosis.devices import supply
-from gpuscale.diagnosis.devices.on_node import fails_when_idle
 from gpuscale.diagnosis.devices.unusable import is_about_devices, removable_cause
 from gpuscale.diagnosis.holders import blame_holders
+from gpuscale.diagnosis.node_devices import fails_when_idle
 from gpuscale.diagnosis.node_verdicts import NodeVerdict, device_resources, in_words, nodes_of, requests_on
 from gpuscale.diagnosis.rollouts import rollout_deadlock
 from gpuscale.diagnosis.shortage import in_use

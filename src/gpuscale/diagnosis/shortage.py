@@ -5,8 +5,8 @@ from functools import partial
 
 from gpuscale.diagnosis.answers import Finding
 from gpuscale.diagnosis.context import Context
-from gpuscale.diagnosis.devices.on_node import allocates
 from gpuscale.diagnosis.devices.unusable import free_places
+from gpuscale.diagnosis.node_devices import allocates
 from gpuscale.hardware.full_devices import counter_families
 from gpuscale.model.pods import Pod
 from gpuscale.model.quantity import show_nano

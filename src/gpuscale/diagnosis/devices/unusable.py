@@ -5,8 +5,8 @@ from dataclasses import replace as altered
 from gpuscale.diagnosis.answers import Finding
 from gpuscale.diagnosis.context import Context
 from gpuscale.diagnosis.devices.driver_chain import plugin_pod, read_log, restart_plugin
-from gpuscale.diagnosis.devices.on_node import allocates, dead_claims_on, has_tainted_devices
 from gpuscale.diagnosis.devices.values import values_of
+from gpuscale.diagnosis.node_devices import allocates, dead_claims_on, has_tainted_devices
 from gpuscale.diagnosis.node_verdicts import NodeVerdict, device_resources, requests_on
 from gpuscale.diagnosis.snippets import kubectl_on, with_paste
 from gpuscale.model.codec import fingerprint

@@ -73,10 +73,15 @@ class Oracle:
         spec, names = self._world.policy.spec, ", ".join(each.name for each in nodes)
         if len({each.machine.unit for each in nodes}) > spec["scaleDown"]["maxParallelDrains"]:
             self.fail(f"{names} are drained at once, past maxParallelDrains")
-        voluntary = {each.machine.unit for each in nodes if self._is_sound(each)}
+        voluntary = {each.machine.unit for each in nodes if self._is_sound(each) and not self._may_be_surplus(each)}
         for budget in spec.get("disruptionBudgets", ()) if self._clock.now > self.calm_from + REACTION else ():
             if len(voluntary) > budget["nodes"] and node.machine.unit in voluntary:
                 self.fail(f"{names} are drained at once, past the disruption budget")
+
+    def _may_be_surplus(self, node):
+        """No budget covers the new, unused nodes of a set that cannot be completed."""
+        is_new = self._clock.now - node.machine.created < self._world.provision_time
+        return self._world.has_sets and is_new and not self._cluster.pods_on(node.name)
 
     def _is_sound(self, node):
         return all(each.up and each.node.ready and not each.node.broken for each in _unit_of(node))

@@ -117,12 +117,10 @@ class Expanders:
         """An unknown price is not zero: groups without one get only what the others cannot serve."""
         new_nodes = self._new_nodes
         priced = [option for option in options if option.price is not None]
-        mark, start, left = new_nodes.cluster.mark(), len(new_nodes.planned), [batch.left for batch in batches]
+        mark, start = new_nodes.cluster.mark(), len(new_nodes.planned)
         bound = self._cheapest.pack(batches, priced or options)
         if len(priced) > 1 and len(new_nodes.planned) == start + 1 and new_nodes.reason == "pods":
-            assignment = [
-                (0, batch, was - batch.left) for batch, was in zip(batches, left, strict=True) if was > batch.left
-            ]
+            [(_, assignment)] = new_nodes.purchases_since(start, batches)
             self._look_ahead(mark, assignment, priced)
         if priced and bound is not None and len(new_nodes.planned) > start:
             self.bounds.append((new_nodes.cost_since(start), bound))
